@@ -123,7 +123,7 @@ def test_many_more_terms_than_rows(ridge):
 
 
 def test_missing_values_and_several_targets():
-    X, Y = np.c_[a + 5, b], np.c_[a * b + e, a**2 - e]
+    X, Y = np.c_[a + 5, np.cos(3 * i)], np.c_[a * b + e, a**2 - e]
     exact = exact_fit(X[1:], Y[1:], degree=2)
     X[0, 1] = np.nan
     with pytest.raises(ValueError, match=r"row 0, column 1\b"):
@@ -134,7 +134,7 @@ def test_missing_values_and_several_targets():
 
 
 def test_predict_takes_raw_features_only():
-    X = np.c_[a, b]
+    X = np.c_[a, np.cos(3 * i)]
     fit = fastlr.fit(X, a * b + e, degree=2)
     assert_allclose(fit.predict(X[7]), fit.predict(X)[7:8], rtol=1e-13)
     with pytest.raises(ValueError, match=r"\b5\b"):

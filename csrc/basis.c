@@ -1,0 +1,128 @@
+#include "basis.h"
+
+#include "runtime/runtime.h"
+
+enum { MOST_DEGREE = 100 };
+
+int flr_column_exponent(const flr_model *model, const flr_basis *basis, ptrdiff_t column) {
+    int32_t buffer;
+    const int32_t *factors;
+    int exponent = 0;
+    for (ptrdiff_t k = flr_factors(model, column, &buffer, &factors); k--;)
+        exponent += flr_exponent(basis->scale[factors[k]]);
+    return exponent;
+}
+
+/* The column that is the product of these factors. */
+static ptrdiff_t find_column(const flr_model *model, const int32_t *wanted, ptrdiff_t count) {
+    if (count == 0)
+        return flr_width(model) - 1;
+    ptrdiff_t low = 0, high = model->terms - 1;
+    while (low < high) {
+        ptrdiff_t middle = (low + high) / 2;
+        int32_t buffer;
+        const int32_t *factors;
+        ptrdiff_t difference = flr_factors(model, middle, &buffer, &factors) - count;
+        for (ptrdiff_t k = 0; k < count && !difference; k++)
+            difference = factors[k] - wanted[k];
+        if (difference < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+/* The binomial theorem for the centred powers of one variable in one column. */
+static void expand_column(const flr_model *model, ptrdiff_t column, ptrdiff_t variable, dd delta,
+                          flr_expansion *expansion) {
+    int32_t buffer, rest[MOST_DEGREE];
+    const int32_t *factors;
+    ptrdiff_t count = flr_factors(model, column, &buffer, &factors), power = 0, first = 0;
+    for (ptrdiff_t k = count - 1; k >= !model->intercept; k--) {
+        if (factors[k] == variable) {
+            power++;
+            first = k;
+        }
+    }
+    dd factor = delta;
+    for (ptrdiff_t k = 1; k <= power; k++) {
+        if (k > 1)
+            factor = dd_div(dd_mul(factor, delta), dd_from((double)k));
+        if (k < power)
+            factor = dd_mul(factor, dd_from((double)(power - k + 1)));
+        for (ptrdiff_t i = 0; i < count - k; i++)
+            rest[i] = factors[i < first ? i : i + k];
+        expansion->steps[expansion->count++] =
+            (struct flr_expansion_step){column, find_column(model, rest, count - k), factor};
+    }
+}
+
+flr_expansion flr_expand(flr_context *context, const flr_model *model, const dd *deltas) {
+    flr_expansion expansion = {
+        FLR_TAKE(context, struct flr_expansion_step, model->terms * model->degree + model->targets),
+        0};
+    for (ptrdiff_t v = 0; !context->status && v < model->features + model->targets; v++) {
+        bool in_products = model->factors && v < model->features;
+        ptrdiff_t first = v < model->features ? v : v - model->features + model->terms;
+        ptrdiff_t end = in_products ? model->terms : first + 1;
+        for (ptrdiff_t column = first; deltas[v].hi != 0 && column < end; column++)
+            expand_column(model, column, v, deltas[v], &expansion);
+    }
+    return expansion;
+}
+
+flr_expansion flr_expand_to_raw(flr_context *context, const flr_model *model,
+                                const flr_basis *basis) {
+    ptrdiff_t variables = model->features + model->targets;
+    dd *deltas = FLR_TAKE(context, dd, variables);
+    for (ptrdiff_t v = 0; deltas && v < variables; v++)
+        deltas[v] = dd_from(-basis->centre[v]);
+    return flr_expand(context, model, deltas);
+}
+
+void flr_expand_coefficients(const flr_expansion *expansion, flr_vector vector) {
+    for (ptrdiff_t s = 0; s < expansion->count; s++) {
+        const struct flr_expansion_step *step = &expansion->steps[s];
+        dd_add_to(vector, step->low, dd_mul(step->factor, dd_get(vector, step->high)));
+    }
+}
+
+void flr_expand_values(const flr_expansion *expansion, flr_vector vector) {
+    for (ptrdiff_t s = expansion->count; s--;) {
+        const struct flr_expansion_step *step = &expansion->steps[s];
+        dd_add_to(vector, step->high, dd_mul(step->factor, dd_get(vector, step->low)));
+    }
+}
+
+void flr_to_units(const flr_model *model, const flr_basis *basis, const flr_expansion *to_raw,
+                  flr_vector vector, int exponent, double *theta) {
+    flr_expand_coefficients(to_raw, vector);
+    /* Adding zero turns a negative zero positive. */
+    theta[0] = flr_ldexp(vector.hi[flr_width(model) - 1], -exponent) + 0.0;
+    for (ptrdiff_t c = 0; c < model->terms; c++)
+        theta[1 + c] =
+            flr_ldexp(vector.hi[c], flr_column_exponent(model, basis, c) - exponent) + 0.0;
+}
+
+void flr_widen_relation(const flr_model *model, const double *relation, ptrdiff_t target,
+                        flr_vector vector) {
+    dd_clear(vector, flr_width(model));
+    memcpy(vector.hi, relation, (size_t)model->terms * sizeof(double));
+    vector.hi[model->terms + target] = -1;
+    vector.hi[flr_width(model) - 1] = relation[model->terms];
+}
+
+flr_status flr_coefficients(flr_context *context, const flr_model *model, const flr_basis *basis,
+                            const double *relations, double *theta) {
+    flr_expansion to_raw = flr_expand_to_raw(context, model, basis);
+    flr_vector vector = flr_take_vector(context, flr_width(model), true);
+    FLR_TRY(context->status);
+    for (ptrdiff_t t = 0; t < model->targets; t++) {
+        flr_widen_relation(model, relations + t * (model->terms + 1), t, vector);
+        flr_to_units(model, basis, &to_raw, vector,
+                     flr_column_exponent(model, basis, model->terms + t),
+                     theta + t * (model->terms + 1));
+    }
+    return FLR_OK;
+}

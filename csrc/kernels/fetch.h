@@ -1,0 +1,239 @@
+/* Runs of the user's values as float64: conversion, masks, indicators and weights. */
+
+FLR_INLINE void convert_as(flr_type type, bool remainders, const char *start, ptrdiff_t step,
+                           const int64_t *order, ptrdiff_t count, double *restrict out) {
+    double (*read)(flr_type, const char *) = remainders ? flr_read_remainder : flr_read;
+    if (order) {
+        for (ptrdiff_t i = 0; i < count; i++)
+            out[i] = read(type, start + order[i] * step);
+    } else if (type == FLR_FLOAT32 && step == sizeof(float)) {
+        for (ptrdiff_t i = 0; i < count; i++)
+            out[i] = read(type, start + i * (ptrdiff_t)sizeof(float));
+    } else {
+        _Pragma("GCC unroll 4") for (ptrdiff_t i = 0; i < count; i++) {
+            out[i] = read(type, start + i * step);
+        }
+    }
+}
+
+/* Values `step` bytes apart or, given an order, at those multiples of the step. */
+static void convert(flr_type type, const char *start, ptrdiff_t step, const int64_t *order,
+                    ptrdiff_t count, double *out) {
+#define CASE(type)                                                                                 \
+    case type:                                                                                     \
+        convert_as(type, false, start, step, order, count, out);                                   \
+        break;
+    /* clang-format off */
+    switch (type) {
+        CASE(FLR_FLOAT64) CASE(FLR_FLOAT32) CASE(FLR_FLOAT16) CASE(FLR_LONG_DOUBLE) CASE(FLR_BOOL)
+        CASE(FLR_INT8) CASE(FLR_INT16) CASE(FLR_INT32) CASE(FLR_INT64)
+        CASE(FLR_UINT8) CASE(FLR_UINT16) CASE(FLR_UINT32) CASE(FLR_UINT64)
+    }
+    /* clang-format on */
+#undef CASE
+}
+
+static bool is_double_run(const flr_array *array, const char *start, ptrdiff_t step) {
+    return array->type == FLR_FLOAT64 && step == sizeof(double) &&
+           (uintptr_t)start % sizeof(double) == 0;
+}
+
+static void put_entry(void *out, ptrdiff_t row, ptrdiff_t column, double value) {
+    (void)column;
+    ((double *)out)[row] = value;
+}
+
+/* Part of one column of one source, with rows counted from the top of the source. */
+static void read_column(const flr_source *source, ptrdiff_t column, ptrdiff_t row,
+                        const int64_t *order, ptrdiff_t count, bool remainders, double *out) {
+    const flr_array *values = &source->values, *mask = &source->mask;
+    if (remainders && !(source->layout == FLR_DENSE && flr_outgrows_double(values->type))) {
+        memset(out, 0, (size_t)count * sizeof *out);
+        return;
+    }
+    if (flr_is_sparse(source)) {
+        memset(out, 0, (size_t)count * sizeof *out);
+        flr_visit_entries(source, (flr_range){row, row + count}, (flr_range){column, column + 1},
+                          put_entry, out);
+        return;
+    }
+    const char *start = values->data + row * values->row_step;
+    if (source->layout == FLR_LEVELS) {
+        convert(values->type, start, values->row_step, order, count, out);
+        double level = (double)(source->first_level + column);
+        for (ptrdiff_t i = 0; i < count; i++)
+            out[i] = out[i] == level ? 1 : out[i] < 0 ? NAN : 0;
+        return;
+    }
+    start += column * values->column_step;
+    if (remainders)
+        convert_as(values->type, true, start, values->row_step, order, count, out);
+    else
+        convert(values->type, start, values->row_step, order, count, out);
+    if (mask->data) {
+        start = mask->data + row * mask->row_step + column * mask->column_step;
+        for (ptrdiff_t i = 0; i < count; i++)
+            out[i] = start[(order ? order[i] : i) * mask->row_step] ? NAN : out[i];
+    }
+}
+
+/* A variable may be stored in several pieces, as Arrow columns are. */
+static const double *fetch_part(const flr_design *design, ptrdiff_t variable, ptrdiff_t row,
+                                ptrdiff_t count, bool remainders, double *scratch) {
+    row += design->first_row;
+    const int64_t *order = design->order ? design->order + row : NULL;
+    for (ptrdiff_t done = 0, length; done < count; done += length) {
+        ptrdiff_t at = order ? order[done] : row + done;
+        const flr_source *source = flr_source_at(design, variable, at);
+        ptrdiff_t column = variable - source->first_variable;
+        at -= source->first_row;
+        if (order) {
+            const flr_source *next = source + 1;
+            bool whole = !source->first_row &&
+                         (next == design->sources + design->source_count || !next->first_row);
+            length = whole ? count : 1;
+            read_column(source, column, whole ? 0 : at, whole ? order : NULL, length, remainders,
+                        scratch + done);
+            continue;
+        }
+        length = count - done < source->rows - at ? count - done : source->rows - at;
+        if (length == count && source->layout == FLR_DENSE && !source->mask.data && !remainders) {
+            const flr_array *values = &source->values;
+            const char *start = values->data + at * values->row_step + column * values->column_step;
+            if (is_double_run(values, start, values->row_step))
+                return (const double *)start;
+        }
+        read_column(source, column, at, NULL, length, remainders, scratch + done);
+    }
+    return scratch;
+}
+
+static const double *fetch(const flr_design *design, ptrdiff_t variable, ptrdiff_t row,
+                           ptrdiff_t count, double *scratch) {
+    return fetch_part(design, variable, row, count, false, scratch);
+}
+
+/* What fetch rounded away, or NULL if the variable's type fits float64. */
+static const double *fetch_remainders(const flr_design *design, ptrdiff_t variable, ptrdiff_t row,
+                                      ptrdiff_t count, double *scratch) {
+    if (!flr_outgrows_double(flr_source_at(design, variable, 0)->values.type))
+        return NULL;
+    return fetch_part(design, variable, row, count, true, scratch);
+}
+
+/* The source of `variable`, if it holds all these rows side by side as float64 or float32. */
+static const flr_source *row_major_source(const flr_design *design, ptrdiff_t variable,
+                                          ptrdiff_t row, ptrdiff_t count) {
+    row += design->first_row;
+    const flr_source *source = flr_source_at(design, variable, row);
+    const flr_array *values = &source->values;
+    bool adjacent = (values->type == FLR_FLOAT64 && values->column_step == sizeof(double)) ||
+                    (values->type == FLR_FLOAT32 && values->column_step == sizeof(float));
+    bool usable = adjacent && source->layout == FLR_DENSE && !source->mask.data && !design->order &&
+                  row + count <= source->first_row + source->rows;
+    return usable ? source : NULL;
+}
+
+static const char *address_of(const flr_design *design, const flr_source *source,
+                              ptrdiff_t variable, ptrdiff_t row) {
+    return source->values.data +
+           (design->first_row + row - source->first_row) * source->values.row_step +
+           (variable - source->first_variable) * source->values.column_step;
+}
+
+static void flag_entry(void *flags, ptrdiff_t row, ptrdiff_t column, double value) {
+    (void)column;
+    double *flag = (double *)flags + row;
+    if (!isfinite(value) && !isinf(*flag))
+        *flag = fabs(value);
+}
+
+/* Vectors of `values` can be read up to `count`; zero times anything finite is zero. */
+FLR_INLINE bool all_finite(const char *values, bool floats, ptrdiff_t count) {
+    vec sum = {0};
+    ptrdiff_t size = floats ? sizeof(float) : sizeof(double), i = 0;
+    for (; i + LANES <= count; i += LANES)
+        sum += 0 * (floats ? vec_load_floats(values + i * size) : vec_load(values + i * size));
+    double total = vec_total(sum);
+    for (; i < count; i++)
+        total += 0 * flr_read(floats ? FLR_FLOAT32 : FLR_FLOAT64, values + i * size);
+    return total == 0;
+}
+
+static void probe_rows(const flr_design *design, const flr_source *source, ptrdiff_t row,
+                       ptrdiff_t count, double *flags) {
+    const flr_array *values = &source->values;
+    for (ptrdiff_t i = 0; i < count; i++) {
+        const char *start = address_of(design, source, source->first_variable, row + i);
+        if (!all_finite(start, values->type == FLR_FLOAT32, source->variables))
+            for (ptrdiff_t j = 0; j < source->variables; j++)
+                flag_entry(flags, i, j, flr_read(values->type, start + j * values->column_step));
+    }
+}
+
+static void probe_column(const flr_design *design, ptrdiff_t variable, ptrdiff_t row,
+                         ptrdiff_t count, double *flags) {
+    double scratch[FLR_MOST_ROWS];
+    for (ptrdiff_t done = 0; done < count; done += FLR_MOST_ROWS) {
+        ptrdiff_t length = count - done < FLR_MOST_ROWS ? count - done : FLR_MOST_ROWS;
+        const double *values = fetch(design, variable, row + done, length, scratch);
+        if (!all_finite((const char *)values, false, length))
+            for (ptrdiff_t i = 0; i < length; i++)
+                flag_entry(flags, done + i, variable, values[i]);
+    }
+}
+
+static void probe(const flr_design *design, ptrdiff_t row, ptrdiff_t count, double *flags) {
+    memset(flags, 0, (size_t)count * sizeof *flags);
+    for (ptrdiff_t variable = 0; variable < design->variables;) {
+        const flr_source *source = flr_source_at(design, variable, 0);
+        ptrdiff_t first = design->first_row + row, covered = source->variables;
+        if (flr_is_sparse(source)) {
+            flr_visit_entries(source, (flr_range){first, first + count}, (flr_range){0, covered},
+                              flag_entry, flags);
+        } else if (covered >= 2 * LANES && row_major_source(design, variable, row, count)) {
+            probe_rows(design, row_major_source(design, variable, row, count), row, count, flags);
+        } else {
+            probe_column(design, variable, row, count, flags);
+            covered = source->layout == FLR_LEVELS ? covered : 1;
+        }
+        variable += covered;
+    }
+}
+
+/* Replace weights by their scaled square roots. */
+static void take_roots(flr_vector roots, ptrdiff_t count, double scale) {
+    for (ptrdiff_t i = 0; roots.lo && i < count; i++) {
+        /* Out of the range where the square of the root would lose its low half. */
+        double weight = roots.hi[i], lift = weight < 0x1p-500 ? 0x1p300 : 1;
+        roots.lo[i] = dd_sqrt(dd_from(weight * lift * lift)).lo * scale / lift;
+    }
+    for (ptrdiff_t i = 0; i < count; i++)
+        roots.hi[i] = __builtin_sqrt(roots.hi[i]) * scale;
+}
+
+static ptrdiff_t roots(const flr_design *design, double root_scale, ptrdiff_t row, ptrdiff_t count,
+                       flr_vector out, ptrdiff_t *dropped) {
+    if (design->drop_missing)
+        probe(design, row, count, out.hi);
+    ptrdiff_t present = 0;
+    for (ptrdiff_t done = 0; done < count; done += FLR_MOST_ROWS) {
+        ptrdiff_t length = count - done < FLR_MOST_ROWS ? count - done : FLR_MOST_ROWS;
+        double scratch[FLR_MOST_ROWS], *weight = out.hi + done;
+        const double *given =
+            design->weighted ? fetch(design, design->variables, row + done, length, scratch) : NULL;
+        for (ptrdiff_t i = 0; i < length; i++) {
+            double value = given ? given[i] : 1;
+            if (design->drop_missing && value != 0) {
+                bool bad = isinf(weight[i]) || isinf(value) || value < 0;
+                bool missing = !bad && isnan(weight[i] + value);
+                value = bad ? NAN : missing ? 0 : value;
+                *dropped += missing;
+            }
+            weight[i] = value;
+            present += value != 0;
+        }
+    }
+    take_roots(out, count, root_scale);
+    return present;
+}

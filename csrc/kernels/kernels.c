@@ -1,0 +1,62 @@
+/* The table of kernels for the instruction set FLR_ISA. The build compiles this once for each. */
+#include "simd.h"
+
+#include "fetch.h"
+#include "pack.h"
+#include "products.h"
+#include "tile.h"
+#include "vectors.h"
+
+/* Several streams at once draw more from memory than one does. */
+static double read_all(const double *values, ptrdiff_t count) {
+    enum { STREAMS = 4 };
+    vec sums[STREAMS] = {0};
+    for (ptrdiff_t i = 0; i < count / STREAMS; i += LANES) {
+        UNROLL for (int s = 0; s < STREAMS; s++) {
+            sums[s] += vec_load(values + s * (count / STREAMS) + i);
+        }
+    }
+    return vec_total(sums[0] + sums[1] + sums[2] + sums[3]);
+}
+
+static double spin(ptrdiff_t count) {
+    vec sums[LANES * TILE_PANELS], factor = vec_all(1 / (double)count), total = {0};
+    UNROLL for (int s = 0; s < LANES * TILE_PANELS; s++) sums[s] = vec_all(s);
+    for (ptrdiff_t i = 0; i < count; i++) {
+        UNROLL for (int s = 0; s < LANES * TILE_PANELS; s++) {
+            sums[s] = vec_fma(sums[s], factor, factor);
+        }
+    }
+    UNROLL for (int s = 0; s < LANES * TILE_PANELS; s++) total += sums[s];
+    return vec_total(total);
+}
+
+#define TABLE(isa) NAMED_TABLE(isa)
+#define NAMED_TABLE(isa) flr_kernels_##isa
+#define NAME(isa) QUOTED(isa)
+#define QUOTED(isa) #isa
+
+const flr_kernels TABLE(FLR_ISA) = {
+    .name = NAME(FLR_ISA),
+    .lanes = LANES,
+    .tile_columns = TILE_PANELS * LANES,
+    .depth = DEPTH,
+    .pack = pack,
+    .fetch = fetch,
+    .probe = probe,
+    .roots = roots,
+    .weigh = weigh,
+    .cross = cross,
+    .multiply = multiply,
+    .multiply_transposed = multiply_transposed,
+    .summarize = summarize,
+    .solve_block = solve_block,
+    .dot = dot,
+    .add_multiple = add_multiple,
+    .rotate = rotate,
+    .forward = forward,
+    .backward = backward,
+    .square = square,
+    .read_all = read_all,
+    .spin = spin,
+};

@@ -1,0 +1,207 @@
+/* One vector type, as wide as the instruction set allows, and double-double arithmetic on it.
+ * Contraction is off everywhere; vec_fma asks for it. */
+#include "kernels.h"
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+/* A tile is LANES rows by TILE_PANELS vectors, as many as leave registers for the operands. */
+#if defined(__AVX512F__) || defined(FLR_EIGHT_LANES)
+#define LANES 8
+#define TILE_PANELS 3
+#define DEPTH 128
+#elif defined(__AVX2__)
+#define LANES 4
+#define TILE_PANELS 3
+#define DEPTH 192
+#elif defined(__aarch64__)
+#define LANES 2
+#define TILE_PANELS 8
+#define DEPTH 192
+#else
+#define LANES 2
+#define TILE_PANELS 6
+#define DEPTH 192
+#endif
+
+#define UNROLL _Pragma("GCC unroll 24")
+
+typedef double vec __attribute__((vector_size(8 * LANES)));
+typedef int64_t vec_mask __attribute__((vector_size(8 * LANES)));
+typedef double unaligned_vec __attribute__((vector_size(8 * LANES), aligned(1), may_alias));
+typedef float unaligned_floats __attribute__((vector_size(4 * LANES), aligned(1), may_alias));
+
+FLR_INLINE vec vec_load(const void *address) {
+    return *(const unaligned_vec *)address;
+}
+
+FLR_INLINE vec vec_load_floats(const void *address) {
+#if defined(__AVX512F__) /* GCC splits the generic conversion in two */
+    return _mm512_cvtps_pd(*(const unaligned_floats *)address);
+#elif defined(__AVX2__) && LANES == 4
+    return _mm256_cvtps_pd(*(const unaligned_floats *)address);
+#else
+    return __builtin_convertvector(*(const unaligned_floats *)address, vec);
+#endif
+}
+
+FLR_INLINE void vec_store(double *address, vec value) {
+    *(unaligned_vec *)address = value;
+}
+
+FLR_INLINE vec vec_all(double value) {
+    return value - (vec){0};
+}
+
+FLR_INLINE vec vec_select(vec_mask mask, vec yes, vec no) {
+    return (vec)((mask & (vec_mask)yes) | (~mask & (vec_mask)no));
+}
+
+FLR_INLINE double vec_total(vec value) {
+    UNROLL for (int half = LANES / 2; half; half /= 2) {
+        UNROLL for (int i = 0; i < half; i++) value[i] += value[i + half];
+    }
+    return value[0];
+}
+
+FLR_INLINE vec vec_sqrt(vec value) {
+    UNROLL for (int i = 0; i < LANES; i++) value[i] = __builtin_sqrt(value[i]);
+    return value;
+}
+
+/* a * b + c, rounded once where the processor can. */
+FLR_INLINE vec vec_fma(vec a, vec b, vec c) {
+#if defined(__AVX512F__)
+    return _mm512_fmadd_pd(a, b, c);
+#elif defined(__FMA__) && LANES == 4
+    return _mm256_fmadd_pd(a, b, c);
+#elif defined(__aarch64__)
+    return vfmaq_f64(c, a, b);
+#elif defined(__FMA__)
+    UNROLL for (int i = 0; i < LANES; i++) c[i] = __builtin_fma(a[i], b[i], c[i]);
+    return c;
+#else
+    return a * b + c;
+#endif
+}
+
+/* a * b - near, without rounding the product, where `near` is what an addition kept of it. */
+FLR_INLINE vec vec_product_excess(vec a, vec b, vec near) {
+#if defined(__FMA__) || defined(__aarch64__)
+    return vec_fma(a, b, -near);
+#else /* Dekker's product, from halves of 26 bits */
+    vec a_split = a * (0x1p27 + 1), a_hi = a_split - (a_split - a), a_lo = a - a_hi;
+    vec b_split = b * (0x1p27 + 1), b_hi = b_split - (b_split - b), b_lo = b - b_hi;
+    vec product = a * b;
+    return (product - near) + (((a_hi * b_hi - product) + a_hi * b_lo + a_lo * b_hi) + a_lo * b_lo);
+#endif
+}
+
+#ifdef __clang__
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (vec_mask){__VA_ARGS__})
+#endif
+
+/* Between two vectors, exchange the off-diagonal runs of `span` lanes. */
+FLR_INLINE void vec_exchange(vec *first, vec *second, int span) {
+    vec a = *first, b = *second;
+#if LANES == 2
+    (void)span;
+    *first = SHUFFLE(a, b, 0, 2);
+    *second = SHUFFLE(a, b, 1, 3);
+#elif LANES == 4
+    *first = span == 1 ? SHUFFLE(a, b, 0, 4, 2, 6) : SHUFFLE(a, b, 0, 1, 4, 5);
+    *second = span == 1 ? SHUFFLE(a, b, 1, 5, 3, 7) : SHUFFLE(a, b, 2, 3, 6, 7);
+#else
+    *first = span == 1   ? SHUFFLE(a, b, 0, 8, 2, 10, 4, 12, 6, 14)
+             : span == 2 ? SHUFFLE(a, b, 0, 1, 8, 9, 4, 5, 12, 13)
+                         : SHUFFLE(a, b, 0, 1, 2, 3, 8, 9, 10, 11);
+    *second = span == 1   ? SHUFFLE(a, b, 1, 9, 3, 11, 5, 13, 7, 15)
+              : span == 2 ? SHUFFLE(a, b, 2, 3, 10, 11, 6, 7, 14, 15)
+                          : SHUFFLE(a, b, 4, 5, 6, 7, 12, 13, 14, 15);
+#endif
+}
+
+FLR_INLINE void vec_transpose(vec square[LANES]) {
+    UNROLL for (int span = 1; span < LANES; span *= 2) {
+        UNROLL for (int i = 0; i < LANES; i++) {
+            if (!(i & span))
+                vec_exchange(&square[i], &square[i + span], span);
+        }
+    }
+}
+
+/* Lane i of the result is the total of vector i. Overwrites the vectors. */
+FLR_INLINE vec vec_totals(vec square[LANES]) {
+    UNROLL for (int span = 1; span < LANES; span *= 2) {
+        UNROLL for (int i = 0; i < LANES; i += 2 * span) {
+            vec_exchange(&square[i], &square[i + span], span);
+            square[i] += square[i + span];
+        }
+    }
+    return square[0];
+}
+
+/* ---- Double-double, as in dd.h ---- */
+
+typedef struct {
+    vec hi, lo;
+} vdd;
+
+FLR_INLINE vdd vdd_load(flr_vector vector, ptrdiff_t i) {
+    return (vdd){vec_load(vector.hi + i), vec_load(vector.lo + i)};
+}
+
+FLR_INLINE void vdd_store(flr_vector vector, ptrdiff_t i, vdd value) {
+    vec_store(vector.hi + i, value.hi);
+    vec_store(vector.lo + i, value.lo);
+}
+
+FLR_INLINE vdd vdd_all(dd value) {
+    return (vdd){vec_all(value.hi), vec_all(value.lo)};
+}
+
+FLR_INLINE vdd vdd_sum(vec a, vec b) {
+    vec sum = a + b, b_part = sum - a;
+    return (vdd){sum, (a - (sum - b_part)) + (b - b_part)};
+}
+
+FLR_INLINE vdd vdd_normalize(vdd a) {
+    vec sum = a.hi + a.lo;
+    return (vdd){sum, a.lo - (sum - a.hi)};
+}
+
+/* These two leave the result to be normalized, which a short chain of them can put off. */
+FLR_INLINE vdd vdd_loose_add(vdd a, vdd b) {
+    vdd sum = vdd_sum(a.hi, b.hi);
+    return (vdd){sum.hi, a.lo + (sum.lo + b.lo)};
+}
+
+FLR_INLINE vdd vdd_loose_mul(vdd a, vdd b) {
+    vec product = a.hi * b.hi, error = vec_product_excess(a.hi, b.hi, product);
+    return (vdd){product, vec_fma(a.lo, b.hi, vec_fma(a.hi, b.lo, error))};
+}
+
+FLR_INLINE vdd vdd_add(vdd a, vdd b) {
+    return vdd_normalize(vdd_loose_add(a, b));
+}
+
+/* ---- Prefetching ---- */
+
+FLR_INLINE void prefetch_step(flr_prefetch *prefetch) {
+    for (ptrdiff_t i = 0; i < prefetch->rate; i++) {
+        if (__builtin_expect(prefetch->current.begin >= prefetch->current.end, 0)) {
+            if (prefetch->next == prefetch->last) {
+                prefetch->rate = 0;
+                return;
+            }
+            prefetch->current = *prefetch->next++;
+        }
+        __builtin_prefetch((const void *)prefetch->current.begin, 0, 2);
+        prefetch->current.begin += 64;
+    }
+}

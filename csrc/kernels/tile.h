@@ -1,0 +1,168 @@
+/* The cross product of a block with itself, a register tile at a time. */
+
+/* A tile of the result: `rows` columns of panel `a` against `panels` panels from `b` on. */
+typedef struct {
+    flr_vector a, b, out;
+    ptrdiff_t depth, panel_step, out_step;
+} tile;
+
+FLR_INLINE void plain_tile_of(int rows, int panels, tile t, flr_prefetch *shared) {
+    /* A small tile keeps several sets of sums, or it would wait on the latency of each addition. */
+    int sets = rows * panels <= 3 ? 4 : rows * panels <= 6 ? 2 : 1;
+    vec sums[4][LANES][TILE_PANELS];
+    UNROLL for (int i = 0; i < rows; i++) {
+        __builtin_prefetch(t.out.hi + i * t.out_step, 1);
+        __builtin_prefetch(t.out.hi + i * t.out_step + panels * LANES - 1, 1);
+        UNROLL for (int s = 0; s < sets; s++) {
+            UNROLL for (int p = 0; p < panels; p++) sums[s][i][p] = (vec){0};
+        }
+    }
+    flr_prefetch prefetch = *shared;
+    const double *a = t.a.hi, *b = t.b.hi;
+    for (ptrdiff_t left = t.depth; left > 0; left -= FLR_ROW_GROUP) {
+        prefetch_step(&prefetch);
+        UNROLL for (int r = 0; r < FLR_ROW_GROUP; r++, a += LANES, b += LANES) {
+            vec right[TILE_PANELS];
+            UNROLL for (int p = 0; p < panels; p++) right[p] = vec_load(b + p * t.panel_step);
+            UNROLL for (int i = 0; i < rows; i++) {
+                vec *sum = sums[r % sets][i], factor = vec_all(a[i]);
+                UNROLL for (int p = 0; p < panels; p++) sum[p] = vec_fma(factor, right[p], sum[p]);
+            }
+        }
+    }
+    *shared = prefetch;
+    UNROLL for (int i = 0; i < rows; i++) {
+        UNROLL for (int p = 0; p < panels; p++) {
+            UNROLL for (int s = 1; s < sets; s++) sums[0][i][p] += sums[s][i][p];
+            double *out = t.out.hi + i * t.out_step + p * LANES;
+            vec_store(out, vec_load(out) + sums[0][i][p]);
+        }
+    }
+}
+
+/* A double-double tile, one panel wide. Each sum starts from an anchor that outweighs all its
+ * products, so what an addition keeps of a product is the exact change in the sum. That takes six
+ * operations a product, half as many as the usual two-sum. */
+FLR_INLINE void precise_tile_of(int rows, tile t, const double *a_norms, vec b_norms,
+                                flr_prefetch *shared) {
+    vdd sums[LANES];
+    UNROLL for (int i = 0; i < rows; i++) sums[i] = (vdd){3 * a_norms[i] * b_norms, {0}};
+    flr_prefetch prefetch = *shared;
+    for (ptrdiff_t group = 0; group < t.depth; group += FLR_ROW_GROUP) {
+        prefetch_step(&prefetch);
+        for (ptrdiff_t at = group * LANES; at < (group + FLR_ROW_GROUP) * LANES; at += LANES) {
+            vdd right = vdd_load(t.b, at);
+            UNROLL for (int i = 0; i < rows; i++) {
+                vdd left = {vec_all(t.a.hi[at + i]), vec_all(t.a.lo[at + i])};
+                vec sum = vec_fma(left.hi, right.hi, sums[i].hi);
+                vec lost = vec_product_excess(left.hi, right.hi, sum - sums[i].hi);
+                lost = vec_fma(left.lo, right.hi, vec_fma(left.hi, right.lo, lost));
+                sums[i] = (vdd){sum, sums[i].lo + lost};
+            }
+        }
+        UNROLL for (int i = 0; i < rows; i++) sums[i] = vdd_normalize(sums[i]);
+    }
+    *shared = prefetch;
+    UNROLL for (int i = 0; i < rows; i++) {
+        vdd sum = vdd_sum(sums[i].hi - 3 * a_norms[i] * b_norms, sums[i].lo);
+        vdd_store(t.out, i * t.out_step, vdd_add(vdd_load(t.out, i * t.out_step), sum));
+    }
+}
+
+/* Call `body` with its count as a constant, so that each size has its own unrolled code. */
+#define WITH_CONSTANT(count, most, body)                                                           \
+    switch (count) {                                                                               \
+        CONSTANT(1, most, body)                                                                    \
+        CONSTANT(2, most, body) CONSTANT(3, most, body) CONSTANT(4, most, body)                    \
+            CONSTANT(5, most, body) CONSTANT(6, most, body) CONSTANT(7, most, body)                \
+                CONSTANT(8, most, body)                                                            \
+    }
+#define CONSTANT(value, most, body)                                                                \
+    case value:                                                                                    \
+        if (value <= most) {                                                                       \
+            enum { constant = value };                                                             \
+            body;                                                                                  \
+        }                                                                                          \
+        break;
+
+FLR_INLINE void plain_tile_with(int rows, ptrdiff_t panels, tile t, flr_prefetch *prefetch) {
+    WITH_CONSTANT(panels, TILE_PANELS, plain_tile_of(rows, constant, t, prefetch))
+}
+
+__attribute__((noinline)) static void plain_tile(ptrdiff_t rows, ptrdiff_t panels, const tile *t,
+                                                 flr_prefetch *prefetch) {
+    WITH_CONSTANT(rows, LANES, plain_tile_with(constant, panels, *t, prefetch))
+}
+
+static void precise_tile(ptrdiff_t rows, const tile *t, const double *a_norms, vec b_norms,
+                         flr_prefetch *prefetch) {
+    WITH_CONSTANT(rows, LANES, precise_tile_of(constant, *t, a_norms, b_norms, prefetch))
+}
+
+static vec panel_norms(const flr_block *block, ptrdiff_t column) {
+    const double *panel = block->cells.hi + column / LANES * block->panel_step;
+    vec sums[2] = {0};
+    for (ptrdiff_t r = 0; r < block->rows; r += 2) {
+        UNROLL for (int s = 0; s < 2; s++) {
+            vec cells = vec_load(panel + (r + s) * LANES);
+            sums[s] = vec_fma(cells, cells, sums[s]);
+        }
+    }
+    return vec_sqrt(sums[0] + sums[1]);
+}
+
+/* Rows of the result whose panels stay in the second-level cache while all columns pass by. */
+enum { BAND = 144 };
+
+static void cross(const flr_block *block, flr_range rows, flr_range columns, const flr_gram *gram,
+                  flr_prefetch *prefetch) {
+    bool precise = block->cells.lo;
+    ptrdiff_t width = precise ? LANES : TILE_PANELS * LANES;
+    tile t = {.depth = block->rows, .panel_step = block->panel_step, .out_step = gram->step};
+    double norms[BAND];
+    for (ptrdiff_t top = rows.begin; top < rows.end; top += BAND) {
+        ptrdiff_t bottom = top + BAND < rows.end ? top + BAND : rows.end;
+        for (ptrdiff_t i = top; precise && i < bottom; i += LANES)
+            vec_store(norms + i - top, panel_norms(block, i));
+
+        for (ptrdiff_t j = columns.begin; j < columns.end && j < bottom; j += width) {
+            vec b_norms = !precise   ? (vec){0}
+                          : j >= top ? vec_load(norms + j - top)
+                                     : panel_norms(block, j);
+            t.b = dd_tail(block->cells, j / LANES * t.panel_step);
+            for (ptrdiff_t i = top > j ? top : j; i < bottom; i += LANES) {
+                ptrdiff_t height = bottom - i < LANES ? bottom - i : LANES;
+                ptrdiff_t last = i < columns.end ? i : columns.end - 1;
+                ptrdiff_t panels = last - j < width ? (last - j) / LANES + 1 : TILE_PANELS;
+                t.a = dd_tail(block->cells, i / LANES * t.panel_step);
+                t.out = dd_tail(gram->cells, i * gram->step + j);
+                if (precise)
+                    precise_tile(height, &t, norms + i - top, b_norms, prefetch);
+                else
+                    plain_tile(height, panels, &t, prefetch);
+            }
+        }
+    }
+}
+
+static void solve_block(const flr_block *block, const double *lower, ptrdiff_t step) {
+    enum { CHAINS = 4 };
+    for (ptrdiff_t r = 0; r < block->rows; r++, lower += step) {
+        double inverse = lower[r] == 0 ? 0 : 1 / lower[r];
+        double *panel = block->cells.hi;
+        for (ptrdiff_t c = 0; c < block->columns; c += LANES, panel += block->panel_step) {
+            vec sums[CHAINS] = {0};
+            ptrdiff_t k = 0;
+            for (; k + CHAINS <= r; k += CHAINS) {
+                UNROLL for (int s = 0; s < CHAINS; s++) {
+                    sums[s] =
+                        vec_fma(vec_all(lower[k + s]), vec_load(panel + (k + s) * LANES), sums[s]);
+                }
+            }
+            for (; k < r; k++)
+                sums[0] = vec_fma(vec_all(lower[k]), vec_load(panel + k * LANES), sums[0]);
+            vec sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+            vec_store(panel + r * LANES, (vec_load(panel + r * LANES) - sum) * inverse);
+        }
+    }
+}

@@ -1,0 +1,120 @@
+/* Vectors of any length and triangular systems, in float64 and in double-double. */
+
+FLR_INLINE double dot_plain(const double *a, const double *b, ptrdiff_t count) {
+    double total = 0;
+    ptrdiff_t i = 0;
+    if (count >= 4 * LANES) {
+        vec sums[4] = {0};
+        for (; i + 4 * LANES <= count; i += 4 * LANES) {
+            UNROLL for (int s = 0; s < 4; s++) {
+                sums[s] =
+                    vec_fma(vec_load(a + i + s * LANES), vec_load(b + i + s * LANES), sums[s]);
+            }
+        }
+        for (; i + LANES <= count; i += LANES)
+            sums[0] = vec_fma(vec_load(a + i), vec_load(b + i), sums[0]);
+        total = vec_total((sums[0] + sums[1]) + (sums[2] + sums[3]));
+    }
+    for (; i < count; i++)
+        total += a[i] * b[i];
+    return total;
+}
+
+FLR_INLINE void add_multiple_plain(double factor, const double *a, double *b, ptrdiff_t count) {
+    ptrdiff_t i = 0;
+    /* Short vectors stay scalar: a vector load would stall on the stores just before it. */
+    for (; count >= 4 * LANES && i + LANES <= count; i += LANES)
+        vec_store(b + i, vec_fma(vec_all(factor), vec_load(a + i), vec_load(b + i)));
+    for (; i < count; i++)
+        b[i] += factor * a[i];
+}
+
+FLR_INLINE vdd load_either(flr_vector vector, ptrdiff_t i) {
+    return (vdd){vec_load(vector.hi + i), vector.lo ? vec_load(vector.lo + i) : (vec){0}};
+}
+
+static dd dot(flr_vector a, flr_vector b, ptrdiff_t count) {
+    if (!b.lo)
+        return dd_from(dot_plain(a.hi, b.hi, count));
+    dd total = {0};
+    ptrdiff_t i = 0;
+    if (count >= 4 * LANES) {
+        vdd sums[4] = {0};
+        for (; i + 4 * LANES <= count; i += 4 * LANES) {
+            UNROLL for (int s = 0; s < 4; s++) {
+                ptrdiff_t at = i + s * LANES;
+                sums[s] = vdd_add(sums[s], vdd_loose_mul(load_either(a, at), vdd_load(b, at)));
+            }
+        }
+        for (; i + LANES <= count; i += LANES)
+            sums[0] = vdd_add(sums[0], vdd_loose_mul(load_either(a, i), vdd_load(b, i)));
+        vdd sum = vdd_add(vdd_add(sums[0], sums[1]), vdd_add(sums[2], sums[3]));
+        UNROLL for (int lane = 0; lane < LANES; lane++) {
+            total = dd_add(total, (dd){sum.hi[lane], sum.lo[lane]});
+        }
+    }
+    for (; i < count; i++)
+        total = dd_mul_add(dd_get(a, i), dd_get(b, i), total);
+    return total;
+}
+
+static void add_multiple(dd factor, flr_vector a, flr_vector b, ptrdiff_t count) {
+    if (!b.lo) {
+        add_multiple_plain(factor.hi, a.hi, b.hi, count);
+        return;
+    }
+    ptrdiff_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        vdd_store(b, i, vdd_add(vdd_load(b, i), vdd_loose_mul(vdd_all(factor), load_either(a, i))));
+    for (; i < count; i++)
+        dd_set(b, i, dd_mul_add(factor, dd_get(a, i), dd_get(b, i)));
+}
+
+/* (a, b) = (cosine a + sine b, cosine b - sine a), both in double-double. */
+static void rotate(dd cosine, dd sine, flr_vector a, flr_vector b, ptrdiff_t count) {
+    vdd c = vdd_all(cosine), s = vdd_all(sine), minus_s = vdd_all(dd_negate(sine));
+    ptrdiff_t i = 0;
+    for (; i + LANES <= count; i += LANES) {
+        vdd x = vdd_load(a, i), y = vdd_load(b, i);
+        vdd_store(a, i, vdd_add(vdd_loose_mul(c, x), vdd_loose_mul(s, y)));
+        vdd_store(b, i, vdd_add(vdd_loose_mul(c, y), vdd_loose_mul(minus_s, x)));
+    }
+    for (; i < count; i++) {
+        dd x = dd_get(a, i), y = dd_get(b, i);
+        dd_set(a, i, dd_mul_add(cosine, x, dd_mul(sine, y)));
+        dd_set(b, i, dd_sub(dd_mul(cosine, y), dd_mul(sine, x)));
+    }
+}
+
+/* In float64, the reciprocal keeps the division off the chain from one row to the next. */
+static void forward(flr_vector lower, ptrdiff_t step, ptrdiff_t size, flr_vector x) {
+    for (ptrdiff_t i = 0; i < size; i++) {
+        flr_vector row = dd_tail(lower, i * step);
+        if (x.lo)
+            dd_set(x, i, dd_div(dd_sub(dd_get(x, i), dot(row, x, i)), dd_get(row, i)));
+        else
+            x.hi[i] = (x.hi[i] - dot_plain(row.hi, x.hi, i)) * (1 / row.hi[i]);
+    }
+}
+
+static void backward(flr_vector lower, ptrdiff_t step, ptrdiff_t size, flr_vector x) {
+    for (ptrdiff_t i = size - 1; i >= 0; i--) {
+        flr_vector row = dd_tail(lower, i * step);
+        if (x.lo) {
+            dd_set(x, i, dd_div(dd_get(x, i), dd_get(row, i)));
+            add_multiple(dd_negate(dd_get(x, i)), row, x, i);
+        } else {
+            x.hi[i] *= 1 / row.hi[i];
+            add_multiple_plain(-x.hi[i], row.hi, x.hi, i);
+        }
+    }
+}
+
+static void square(const double *lower, ptrdiff_t step, ptrdiff_t size, double *x) {
+    for (ptrdiff_t i = 0; i < size; i++) {
+        add_multiple_plain(x[i], lower + i * step, x, i);
+        x[i] *= lower[i * step + i];
+    }
+    for (ptrdiff_t i = size - 1; i >= 0; i--)
+        x[i] = dot_plain(lower + i * step, x, i + 1);
+}

@@ -1,0 +1,130 @@
+/* Cutting the rows into parts and blocks, and reading them. */
+#include <stdlib.h>
+
+#include "passes.h"
+
+enum {
+    MOST_PARTS = 512,
+    PART_BUDGET = 24 << 20,   /* bytes for the results of all parts */
+    READER_BUDGET = 24 << 20, /* and for the blocks of all workers */
+};
+
+flr_parts flr_split_rows(const flr_context *context, ptrdiff_t rows, ptrdiff_t block_rows,
+                         double row_cycles, ptrdiff_t bytes) {
+    /* More parts shorten the wait for the last one, and each costs about a cycle a byte to set up
+     * and merge. The square root balances the two. */
+    double cycles = (double)rows * row_cycles;
+    if (cycles < 1e5)
+        return (flr_parts){1, rows, 1};
+    ptrdiff_t count = (ptrdiff_t)fmin(sqrt(cycles / (double)(2000 + bytes)), MOST_PARTS);
+    count = flr_max(1, flr_min(count, flr_max(2, PART_BUDGET / (bytes + 1))));
+    count = flr_round_up(count, count > 4 ? 8 : count > 1 ? 2 : 1);
+    ptrdiff_t part_rows = flr_round_up(flr_ceil_div(rows, count), block_rows);
+    count = flr_ceil_div(rows, part_rows);
+    return (flr_parts){count, part_rows, flr_workers(context, count, cycles)};
+}
+
+void flr_streaming_block(const flr_design *design, ptrdiff_t columns, ptrdiff_t *block_rows,
+                         ptrdiff_t *block_columns) {
+    enum { CELLS = 2048, MOST_COLUMNS = 1024, COLUMN_RUN = 32 };
+    const flr_array *first = &design->sources->values;
+    bool by_rows = design->sources->variables > 1 && !design->model.factors &&
+                   llabs(first->column_step) < llabs(first->row_step);
+    *block_columns = flr_min(columns, MOST_COLUMNS);
+    ptrdiff_t rows = CELLS / *block_columns / FLR_ROW_GROUP * FLR_ROW_GROUP;
+    *block_rows = flr_min(flr_max(rows, by_rows ? FLR_ROW_GROUP : COLUMN_RUN), FLR_MOST_ROWS);
+}
+
+flr_readers flr_open_readers(flr_context *context, const flr_design *design, const flr_basis *basis,
+                             int workers, ptrdiff_t rows, ptrdiff_t columns, bool precise) {
+    const flr_kernels *kernels = context->kernels;
+    bool several_blocks = rows < design->rows;
+    rows = flr_round_up(flr_min(rows, design->rows), FLR_ROW_GROUP);
+    /* The odd cache line keeps the panels out of each other's cache sets. */
+    ptrdiff_t panel_step = rows * kernels->lanes + 8;
+    ptrdiff_t cells = flr_ceil_div(columns, kernels->lanes) * panel_step;
+    ptrdiff_t scratch = flr_pack_scratch(&design->model, kernels->lanes, rows);
+    ptrdiff_t doubles = (cells + rows) * (1 + precise) + scratch;
+    ptrdiff_t most_runs = several_blocks ? flr_min(design->variables, 2048) + rows : 0;
+    if (workers > 1)
+        workers = (int)flr_min(workers, flr_max(2, READER_BUDGET / 8 / doubles));
+
+    flr_readers readers = {FLR_TAKE(context, flr_reader, workers), workers};
+    for (int w = 0; w < workers; w++) {
+        double *hi = FLR_TAKE(context, double, doubles);
+        flr_run *runs = FLR_TAKE(context, flr_run, most_runs);
+        if (context->status)
+            break;
+        double *lo = hi + cells + rows + scratch;
+        flr_reader *reader = &readers.each[w];
+        reader->kernels = kernels;
+        reader->packer = (flr_packer){design, basis, hi + cells + rows, {{0, 0}, NULL, NULL, 0}};
+        reader->block = (flr_block){{hi, precise ? lo : NULL}, 0, 0, panel_step};
+        reader->roots = dd_tail(reader->block.cells, cells);
+        reader->runs = runs;
+        reader->most_runs = most_runs;
+        reader->present = reader->dropped = 0;
+    }
+    return readers;
+}
+
+void flr_turn_to(flr_reader *reader, ptrdiff_t row, ptrdiff_t count) {
+    const flr_packer *packer = &reader->packer;
+    reader->block.rows = count;
+    if (flr_has_row_weights(packer->design))
+        count = reader->kernels->roots(packer->design, packer->basis->root_scale, row, count,
+                                       reader->roots, &reader->dropped);
+    reader->present += count;
+}
+
+void flr_read_block(flr_reader *reader, ptrdiff_t row, ptrdiff_t column, ptrdiff_t count) {
+    reader->block.columns = count;
+    reader->kernels->pack(&reader->packer, row, column, &reader->block);
+    if (flr_has_row_weights(reader->packer.design))
+        reader->kernels->weigh(&reader->block, reader->roots);
+}
+
+typedef struct {
+    ptrdiff_t count, step;
+} axis;
+
+/* List the cache lines of a rectangle, in runs along its denser axis. Returns how many there are.
+ */
+static ptrdiff_t list_runs(flr_reader *reader, flr_run **end, const char *corner, axis a, axis b) {
+    bool a_is_inner = b.count == 1 || (a.count > 1 && llabs(a.step) < llabs(b.step));
+    axis inner = a_is_inner ? a : b, outer = a_is_inner ? b : a;
+    if (llabs(inner.step) > 64)
+        return 0;
+    ptrdiff_t reach = (inner.count - 1) * inner.step, span = llabs(reach);
+    uintptr_t start = (uintptr_t)corner + (uintptr_t)flr_min(reach, 0);
+    if (llabs(outer.step) <= span + 64) {
+        reach = (outer.count - 1) * outer.step;
+        start += (uintptr_t)flr_min(reach, 0);
+        span += llabs(reach);
+        outer.count = 1;
+    }
+    outer.count = flr_min(outer.count, reader->runs + reader->most_runs - *end);
+    for (ptrdiff_t i = 0; i < outer.count; i++, start += (uintptr_t)outer.step)
+        *(*end)++ = (flr_run){start & ~(uintptr_t)63, start + (uintptr_t)span + 1};
+    return outer.count * (span / 64 + 2);
+}
+
+void flr_expect_rows(flr_reader *reader, ptrdiff_t row, ptrdiff_t count, ptrdiff_t steps) {
+    const flr_design *design = reader->packer.design;
+    flr_run *end = reader->runs;
+    ptrdiff_t lines = 0, variables = design->variables + design->weighted;
+    row += design->first_row;
+    for (ptrdiff_t variable = 0; count > 0 && !design->order && variable < variables;) {
+        const flr_source *source = flr_source_at(design, variable, row);
+        const flr_array *values = &source->values;
+        ptrdiff_t top = row - source->first_row;
+        if (!flr_is_sparse(source))
+            lines += list_runs(
+                reader, &end, values->data + top * values->row_step,
+                (axis){flr_min(count, source->rows - top), values->row_step},
+                (axis){source->layout == FLR_DENSE ? source->variables : 1, values->column_step});
+        variable += source->variables;
+    }
+    reader->packer.prefetch =
+        (flr_prefetch){{0, 0}, reader->runs, end, lines ? flr_ceil_div(lines, steps + 1) : 0};
+}

@@ -1,0 +1,105 @@
+/* The range and the first two moments of each column of Z. */
+#include "passes.h"
+
+typedef struct {
+    flr_context *context;
+    flr_readers readers;
+    flr_parts parts;
+    ptrdiff_t first_column, columns, step, block_rows, block_columns;
+    double *arrays; /* parts x 4 x step */
+} summary_job;
+
+static flr_summary view(double *arrays, ptrdiff_t step) {
+    return (flr_summary){.low = arrays,
+                         .high = arrays + step,
+                         .mean = arrays + 2 * step,
+                         .mean_square = arrays + 3 * step};
+}
+
+static flr_summary empty(double *arrays, ptrdiff_t step) {
+    flr_summary summary = view(arrays, step);
+    for (ptrdiff_t c = 0; c < step; c++) {
+        summary.low[c] = INFINITY;
+        summary.high[c] = -INFINITY;
+        summary.mean[c] = summary.mean_square[c] = 0;
+    }
+    return summary;
+}
+
+/* Shares of the weight add up to at most one, so the sums cannot overflow before the values do. */
+static void summarize_part(void *argument, ptrdiff_t part, int worker) {
+    const summary_job *job = argument;
+    flr_reader *reader = &job->readers.each[worker];
+    const flr_design *design = reader->packer.design;
+    double *arrays = job->arrays + part * 4 * job->step, shares[FLR_MOST_ROWS];
+    double share = 1 / (double)design->rows;
+    empty(arrays, job->step);
+    ptrdiff_t end = flr_min((part + 1) * job->parts.rows, design->rows);
+    for (ptrdiff_t row = part * job->parts.rows, blocks = 1; row < end; blocks++) {
+        ptrdiff_t count = flr_min(job->block_rows, end - row), next = row + count;
+        if (next < end)
+            flr_expect_rows(reader, next, flr_min(count, end - next),
+                            job->columns * count / (FLR_ROW_GROUP * reader->kernels->lanes));
+        flr_turn_to(reader, row, count);
+        for (ptrdiff_t r = 0; r < count; r++) {
+            double root = flr_has_row_weights(design) ? reader->roots.hi[r] : 1;
+            shares[r] = root * root * share + (root > 0 ? DBL_MIN : 0);
+        }
+        for (ptrdiff_t c = 0; c < job->columns; c += job->block_columns) {
+            flr_summary own = view(arrays + c, job->step);
+            reader->block.columns = flr_min(job->block_columns, job->columns - c);
+            reader->kernels->pack(&reader->packer, row, job->first_column + c, &reader->block);
+            reader->kernels->summarize(&reader->block, shares, &own);
+        }
+        row = next;
+        if (blocks % 64 == 0 && flr_stopped(job->context, worker))
+            return;
+    }
+}
+
+flr_status flr_summarize(flr_context *context, const flr_design *design, const flr_basis *basis,
+                         flr_summary *summary) {
+    ptrdiff_t width = flr_width(&design->model), one = width - 1;
+    double *arrays = FLR_TAKE(context, double, 4 * width);
+    flr_mark mark = flr_set_mark(context);
+    summary_job job = {.context = context};
+    job.first_column = flr_has_sparse_terms(design) ? design->model.terms : 0;
+    job.columns = width - job.first_column;
+    job.step = flr_round_up(job.columns, 8);
+    flr_streaming_block(design, job.columns, &job.block_rows, &job.block_columns);
+    if (flr_has_sparse_terms(design))
+        job.block_rows = FLR_MOST_ROWS;
+    job.parts = flr_split_rows(context, design->rows, job.block_rows, (double)job.columns + 2,
+                               4 * 8 * job.step);
+    job.readers = flr_open_readers(context, design, basis, job.parts.workers, job.block_rows,
+                                   job.block_columns, false);
+    job.arrays = FLR_TAKE(context, double, job.parts.count * 4 * job.step);
+    FLR_TRY(context->status);
+    FLR_TRY(flr_parallel_for(context, job.parts.count, job.readers.count, summarize_part, &job));
+
+    *summary = empty(arrays, width);
+    for (ptrdiff_t part = 0; part < job.parts.count; part++) {
+        flr_summary own = view(job.arrays + part * 4 * job.step, job.step);
+        for (ptrdiff_t c = 0, at = job.first_column; c < job.columns; c++, at++) {
+            summary->low[at] = own.low[c] < summary->low[at] ? own.low[c] : summary->low[at];
+            summary->high[at] = own.high[c] > summary->high[at] ? own.high[c] : summary->high[at];
+            summary->mean[at] += own.mean[c];
+            summary->mean_square[at] += own.mean_square[c];
+        }
+    }
+    for (int w = 0; w < job.readers.count; w++) {
+        summary->rows += job.readers.each[w].present;
+        summary->dropped += job.readers.each[w].dropped;
+    }
+    if (job.first_column)
+        FLR_TRY(flr_summarize_entries(context, design, basis, summary));
+    flr_release(context, mark);
+
+    double total = summary->mean[one], inverse = total == 0 ? 0 : 1 / total;
+    summary->weight = total * (double)design->rows;
+    for (ptrdiff_t c = 0; c < width; c++) {
+        summary->mean[c] *= inverse;
+        summary->mean_square[c] *= inverse;
+    }
+    return FLR_OK;
+}

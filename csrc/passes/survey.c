@@ -1,0 +1,139 @@
+/* Choosing a basis from the data, and finding the cell at fault when sums come out non-finite. */
+#include "basis.h"
+#include "passes.h"
+
+enum { SAMPLE_ROWS = 16, SCAN_ROWS = 1 << 16 };
+
+flr_status flr_plain_basis(flr_context *context, const flr_model *model, flr_basis *basis) {
+    ptrdiff_t variables = model->features + model->targets;
+    double *arrays = FLR_TAKE(context, double, 3 * variables);
+    FLR_TRY(context->status);
+    *basis = (flr_basis){arrays, arrays + variables, arrays + 2 * variables, 1};
+    for (ptrdiff_t v = 0; v < variables; v++) {
+        basis->scale[v] = 1;
+        basis->centre[v] = basis->epsilon[v] = 0;
+    }
+    return FLR_OK;
+}
+
+static double root_scale(const flr_context *context, const flr_design *design) {
+    double scratch[FLR_MOST_ROWS], largest = 0;
+    for (ptrdiff_t row = 0; design->weighted && row < design->rows; row += FLR_MOST_ROWS) {
+        ptrdiff_t count = flr_min(FLR_MOST_ROWS, design->rows - row);
+        const double *weights =
+            context->kernels->fetch(design, design->variables, row, count, scratch);
+        for (ptrdiff_t i = 0; i < count; i++)
+            largest = weights[i] > largest && weights[i] < INFINITY ? weights[i] : largest;
+    }
+    return largest > 0 ? flr_unit_scale(sqrt(largest)) / 2 : 1;
+}
+
+static void place_variable(const flr_design *design, const flr_summary *summary, ptrdiff_t v,
+                           flr_basis *basis) {
+    double low = summary->low[v], high = summary->high[v], mean = summary->mean[v];
+    if (!(low <= high && isfinite(low) && isfinite(high) && isfinite(mean)))
+        return;
+    const flr_model *model = &design->model;
+    bool feature = v < model->features;
+    bool has_implicit_zeros = feature && flr_has_sparse_terms(design) && low <= 0 && 0 <= high;
+    bool centred = (model->intercept || (feature && model->factors)) && !has_implicit_zeros;
+    double shift = !centred ? 0 : mean < low ? low : mean > high ? high : mean;
+    double above = high / 2 - shift / 2, below = shift / 2 - low / 2;
+    double reach = above > below ? above : below;
+    basis->scale[v] = reach > 0 ? flr_unit_scale(reach) / 2 : flr_unit_scale(fabs(shift));
+    basis->centre[v] = shift * basis->scale[v];
+    /* A centre of few bits keeps the sums of counts and indicators exact. */
+    if (reach > 0 && !design->weighted && fabs(basis->centre[v]) < 0x1p35)
+        basis->centre[v] = (basis->centre[v] + 0x1.8p36) - 0x1.8p36;
+}
+
+static flr_status survey(flr_context *context, const flr_design *design, flr_basis *basis,
+                         bool *suspect) {
+    flr_design linear = *design;
+    linear.model.terms = design->model.features;
+    linear.model.factors = NULL;
+    FLR_TRY(flr_plain_basis(context, &design->model, basis));
+    basis->root_scale = root_scale(context, design);
+    flr_mark mark = flr_set_mark(context);
+    flr_summary summary;
+    FLR_TRY(flr_summarize(context, &linear, basis, &summary));
+    *suspect = !summary.rows || !isfinite(summary.weight);
+    for (ptrdiff_t v = 0; v < design->model.features + design->model.targets; v++) {
+        *suspect |= !isfinite(summary.mean[v]);
+        place_variable(design, &summary, v, basis);
+        basis->epsilon[v] =
+            flr_epsilon(flr_source_at(design, flr_stored_variable(design, v), 0)->values.type);
+    }
+    flr_release(context, mark);
+    return FLR_OK;
+}
+
+flr_status flr_survey(flr_context *context, const flr_design *design, flr_basis *basis) {
+    bool suspect;
+    FLR_TRY(survey(context, design, basis, &suspect));
+    return suspect ? flr_find_fault(context, design) : FLR_OK;
+}
+
+/* The middle rows, because they are typical of sorted data too. */
+flr_status flr_guess_basis(flr_context *context, const flr_design *design, flr_basis *basis) {
+    ptrdiff_t count = flr_min(design->rows, SAMPLE_ROWS);
+    flr_design sample = flr_row_range(design, (design->rows - count) / 2, count);
+    bool suspect;
+    return survey(context, &sample, basis, &suspect);
+}
+
+/* What is wrong with a row, given its weight and the probe of its variables. */
+static flr_status judge_row(const flr_design *design, double weight, double flag) {
+    if (weight == 0)
+        return FLR_OK;
+    if (isinf(flag) || isinf(weight))
+        return FLR_INFINITE;
+    if (weight < 0)
+        return FLR_NEGATIVE_WEIGHT;
+    return isnan(flag + weight) && !design->drop_missing ? FLR_MISSING : FLR_OK;
+}
+
+/* The first variable that shows the fault, or else the weights. */
+static ptrdiff_t blame(const flr_context *context, const flr_design *design, ptrdiff_t row,
+                       flr_status fault) {
+    ptrdiff_t v = 0;
+    for (double scratch; v < design->variables; v++) {
+        double value = *context->kernels->fetch(design, v, row, 1, &scratch);
+        if (fault == FLR_INFINITE ? isinf(value) : fault == FLR_MISSING && isnan(value))
+            break;
+    }
+    return v;
+}
+
+flr_status flr_find_fault(flr_context *context, const flr_design *design) {
+    ptrdiff_t block_rows = flr_is_sparse(design->sources) ? SCAN_ROWS : FLR_MOST_ROWS;
+    block_rows = flr_min(block_rows, design->rows);
+    double *flags = FLR_TAKE(context, double, 2 * block_rows);
+    FLR_TRY(context->status);
+    flr_status first = FLR_OK;
+    bool any_present = false;
+    for (ptrdiff_t row = 0; row < design->rows; row += block_rows) {
+        if (flr_stopped(context, 0))
+            return context->status;
+        ptrdiff_t count = flr_min(block_rows, design->rows - row);
+        context->kernels->probe(design, row, count, flags);
+        const double *weights =
+            design->weighted
+                ? context->kernels->fetch(design, design->variables, row, count, flags + block_rows)
+                : NULL;
+        for (ptrdiff_t i = 0; i < count; i++) {
+            double weight = weights ? weights[i] : 1;
+            flr_status fault = judge_row(design, weight, flags[i]);
+            any_present |= weight > 0 && flags[i] == 0;
+            if (fault && !first) {
+                first = fault;
+                ptrdiff_t at = design->first_row + row + i;
+                context->fault = (flr_fault){design->order ? (ptrdiff_t)design->order[at] : at,
+                                             blame(context, design, row + i, fault), 0};
+            }
+            if (fault && fault == first)
+                context->fault.count++;
+        }
+    }
+    return first ? first : any_present ? FLR_OK : FLR_NO_ROWS;
+}

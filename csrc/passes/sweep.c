@@ -1,0 +1,137 @@
+/* Products of Z with vectors: predictions, costs and gradients, in one read of the data. */
+#include "passes.h"
+
+typedef struct {
+    flr_context *context;
+    const flr_sweep *sweep;
+    flr_readers readers;
+    flr_parts parts;
+    ptrdiff_t width, block_rows, block_columns;
+    ptrdiff_t step;     /* a padded vector; the square is kept in the last place */
+    double *vectors;    /* count x step */
+    flr_vector sums;    /* parts x count x step */
+    flr_vector scratch; /* workers x count x block_rows */
+} sweep_job;
+
+/* Copy a block's products to the sweep's array, or from it. */
+static void exchange(const sweep_job *job, flr_vector products, ptrdiff_t row, ptrdiff_t rows) {
+    const flr_sweep *sweep = job->sweep;
+    for (ptrdiff_t v = 0; v < sweep->count; v++) {
+        flr_vector inner = dd_tail(products, v * job->block_rows);
+        flr_vector outer = dd_tail(sweep->products, row * sweep->count + v);
+        if (!sweep->vectors)
+            for (ptrdiff_t r = 0; r < rows; r++)
+                dd_set(inner, r, dd_get(outer, r * sweep->count));
+        else if (sweep->count == 1 && !outer.lo)
+            memcpy(outer.hi, inner.hi, (size_t)rows * sizeof(double));
+        else
+            for (ptrdiff_t r = 0; r < rows; r++)
+                dd_set(outer, r * sweep->count, dd_get(inner, r));
+    }
+}
+
+static void sweep_block(const sweep_job *job, flr_reader *reader, ptrdiff_t row,
+                        flr_vector products, flr_vector sums) {
+    const flr_sweep *sweep = job->sweep;
+    const flr_kernels *kernels = reader->kernels;
+    flr_prefetch *prefetch = &reader->packer.prefetch;
+    dd_clear(products, sweep->count * job->block_rows);
+    for (ptrdiff_t c = 0; sweep->vectors && c < job->width; c += job->block_columns) {
+        flr_read_block(reader, row, c, flr_min(job->block_columns, job->width - c));
+        for (ptrdiff_t v = 0; v < sweep->count; v++)
+            kernels->multiply(&reader->block, job->vectors + v * job->step + c,
+                              dd_tail(products, v * job->block_rows), prefetch);
+    }
+    if (sweep->products.hi)
+        exchange(job, products, row, reader->block.rows);
+    for (ptrdiff_t v = 0; sweep->squares.hi && v < sweep->count; v++) {
+        flr_vector own = dd_tail(products, v * job->block_rows);
+        dd_add_to(sums, (v + 1) * job->step - 1, kernels->dot(own, own, reader->block.rows));
+    }
+    bool still_packed = sweep->vectors && job->width <= job->block_columns;
+    for (ptrdiff_t c = 0; sweep->gradients.hi && c < job->width; c += job->block_columns) {
+        if (!still_packed)
+            flr_read_block(reader, row, c, flr_min(job->block_columns, job->width - c));
+        for (ptrdiff_t v = 0; v < sweep->count; v++)
+            kernels->multiply_transposed(&reader->block, dd_tail(products, v * job->block_rows),
+                                         dd_tail(sums, v * job->step + c), prefetch);
+    }
+}
+
+static void sweep_part(void *argument, ptrdiff_t part, int worker) {
+    const sweep_job *job = argument;
+    const flr_sweep *sweep = job->sweep;
+    flr_reader *reader = &job->readers.each[worker];
+    flr_vector products = dd_tail(job->scratch, worker * sweep->count * job->block_rows);
+    flr_vector sums = job->sums;
+    if (sums.hi) {
+        sums = dd_tail(sums, part * sweep->count * job->step);
+        dd_clear(sums, sweep->count * job->step);
+    }
+    ptrdiff_t passes = 1 + sweep->count * (!!sweep->vectors + !!sweep->gradients.hi);
+    ptrdiff_t steps = passes * flr_ceil_div(job->width, reader->kernels->lanes);
+    ptrdiff_t row = part * job->parts.rows;
+    ptrdiff_t end = flr_min(row + job->parts.rows, reader->packer.design->rows);
+    for (ptrdiff_t work = 0; row < end;) {
+        ptrdiff_t count = flr_min(job->block_rows, end - row), next = row + count;
+        if (next < end)
+            flr_expect_rows(reader, next, flr_min(count, end - next),
+                            steps * count / FLR_ROW_GROUP);
+        flr_turn_to(reader, row, count);
+        sweep_block(job, reader, row, products, sums);
+        row = next;
+        if ((work += steps * count) > 1 << 20) {
+            if (flr_stopped(job->context, worker))
+                return;
+            work = 0;
+        }
+    }
+}
+
+static void merge_parts(const sweep_job *job) {
+    const flr_sweep *sweep = job->sweep;
+    ptrdiff_t length = sweep->count * job->step;
+    for (ptrdiff_t part = 1; part < job->parts.count; part++)
+        job->context->kernels->add_multiple(dd_from(1), dd_tail(job->sums, part * length),
+                                            job->sums, length);
+    for (ptrdiff_t v = 0; v < sweep->count; v++) {
+        for (ptrdiff_t c = 0; sweep->gradients.hi && c < job->width; c++)
+            dd_set(sweep->gradients, v * job->width + c, dd_get(job->sums, v * job->step + c));
+        if (sweep->squares.hi)
+            dd_set(sweep->squares, v, dd_get(job->sums, (v + 1) * job->step - 1));
+    }
+}
+
+flr_status flr_run_sweep(flr_context *context, const flr_design *design, const flr_basis *basis,
+                         const flr_sweep *sweep) {
+    if (flr_has_sparse_terms(design))
+        return flr_sweep_entries(context, design, basis, sweep);
+    flr_mark mark = flr_set_mark(context);
+    bool precise = sweep->precise, summed = sweep->gradients.hi || sweep->squares.hi;
+    sweep_job job = {.context = context, .sweep = sweep, .width = flr_width(&design->model)};
+    job.step = flr_round_up(job.width, 8) + 8;
+    ptrdiff_t length = sweep->count * job.step;
+    flr_streaming_block(design, job.width, &job.block_rows, &job.block_columns);
+    job.block_rows = flr_min(job.block_rows, flr_round_up(design->rows + 1, FLR_ROW_GROUP));
+    job.parts =
+        flr_split_rows(context, design->rows, job.block_rows,
+                       (double)((job.width + 2) * (1 + sweep->count) * (precise ? 4 : 1)) / 2,
+                       summed ? length * 8 * (1 + precise) : 0);
+    job.readers = flr_open_readers(context, design, basis, job.parts.workers, job.block_rows,
+                                   job.block_columns, precise);
+    job.vectors = FLR_ZEROS(context, double, length);
+    job.scratch =
+        flr_take_vector(context, job.readers.count * sweep->count * job.block_rows, precise);
+    if (summed)
+        job.sums = flr_take_vector(context, job.parts.count * length, precise);
+    FLR_TRY(context->status);
+    for (ptrdiff_t v = 0; sweep->vectors && v < sweep->count; v++)
+        memcpy(job.vectors + v * job.step, sweep->vectors + v * job.width,
+               (size_t)job.width * sizeof(double));
+
+    FLR_TRY(flr_parallel_for(context, job.parts.count, job.readers.count, sweep_part, &job));
+    if (summed)
+        merge_parts(&job);
+    flr_release(context, mark);
+    return FLR_OK;
+}

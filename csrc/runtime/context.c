@@ -1,0 +1,92 @@
+/* Scratch memory and interruption. Small requests come from the context itself, so that a small
+ * fit never calls malloc. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "platform.h"
+#include "runtime.h"
+
+enum { CACHE_LINE = 64, HUGE_BYTES = 4 << 20 };
+static const double POLL_SECONDS = 0.05;
+
+struct flr_allocation {
+    struct flr_allocation *previous;
+};
+
+void flr_open(flr_context *context, int (*interrupted)(void)) {
+    context->status = FLR_OK;
+    context->interrupted = interrupted;
+    context->next_poll = 0;
+    context->serial = false;
+    context->kernels = flr_current_kernels();
+    context->heap = NULL;
+    context->used = 0;
+}
+
+void flr_close(flr_context *context) {
+    flr_release(context, (flr_mark){0});
+}
+
+void flr_release(flr_context *context, flr_mark mark) {
+    while (context->heap != mark.heap) {
+        struct flr_allocation *last = context->heap;
+        context->heap = last->previous;
+        free(last);
+    }
+    context->used = mark.used;
+}
+
+static char *align(char *memory) {
+    return memory + -(uintptr_t)memory % CACHE_LINE;
+}
+
+static void *take(flr_context *context, ptrdiff_t count, size_t size, bool zeroed) {
+    size_t bytes;
+    if (__builtin_mul_overflow((size_t)count, size, &bytes) || bytes > PTRDIFF_MAX) {
+        context->status = FLR_NO_MEMORY;
+        return NULL;
+    }
+#ifndef FLR_SEPARATE_ALLOCATIONS /* set for sanitizers, which guard only what malloc gave */
+    char *start = align(context->small + context->used);
+    size_t used = (size_t)(start - context->small) + bytes;
+    if (used + CACHE_LINE <= sizeof context->small) {
+        context->used = used;
+        return zeroed ? memset(start, 0, bytes) : start;
+    }
+#endif
+    size_t total = sizeof(struct flr_allocation) + CACHE_LINE + bytes;
+    struct flr_allocation *block = zeroed ? calloc(total, 1) : malloc(total);
+    if (!block) {
+        context->status = FLR_NO_MEMORY;
+        return NULL;
+    }
+    if (total >= HUGE_BYTES)
+        flr_advise_huge(block, total);
+    block->previous = context->heap;
+    context->heap = block;
+    return align((char *)(block + 1));
+}
+
+void *flr_take(flr_context *context, ptrdiff_t count, size_t size) {
+    return take(context, count, size, false);
+}
+
+void *flr_take_zeros(flr_context *context, ptrdiff_t count, size_t size) {
+    return take(context, count, size, true);
+}
+
+bool flr_stopped(flr_context *context, int worker) {
+    if (__atomic_load_n(&context->status, __ATOMIC_RELAXED))
+        return true;
+    if (worker || !context->interrupted)
+        return false;
+    double now = flr_seconds();
+    if (now < context->next_poll)
+        return false;
+    bool first_poll = context->next_poll == 0;
+    context->next_poll = now + POLL_SECONDS;
+    if (first_poll || !context->interrupted())
+        return false;
+    __atomic_store_n(&context->status, FLR_INTERRUPTED, __ATOMIC_RELAXED);
+    return true;
+}

@@ -1,0 +1,58 @@
+/* The choice of instruction set. */
+#include <stdatomic.h>
+
+#include "kernels/kernels.h"
+#include "runtime.h"
+
+extern const flr_kernels flr_kernels_baseline, flr_kernels_avx2, flr_kernels_avx512;
+
+#ifdef __x86_64__
+#include <cpuid.h>
+
+static const flr_kernels *const tables[] = {&flr_kernels_baseline, &flr_kernels_avx2,
+                                            &flr_kernels_avx512};
+
+static bool has_all(unsigned bits, unsigned wanted) {
+    return (bits & wanted) == wanted;
+}
+
+/* The processor must have the instructions, and the system must save their registers. */
+int flr_isa_count(void) {
+    enum { SAVES_YMM = 0x06, SAVES_ZMM = 0xe6 };
+    unsigned a, b, c, d, saved;
+    if (!__get_cpuid(1, &a, &b, &c, &d) || !has_all(c, bit_OSXSAVE | bit_AVX | bit_FMA))
+        return 1;
+    __asm__("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
+    if (!has_all(saved, SAVES_YMM) || !__get_cpuid_count(7, 0, &a, &b, &c, &d) || !(b & bit_AVX2))
+        return 1;
+#ifdef FLR_EMULATE_AVX512
+    return 3;
+#else
+    return has_all(saved, SAVES_ZMM) && has_all(b, bit_AVX512F | bit_AVX512DQ) ? 3 : 2;
+#endif
+}
+#else
+static const flr_kernels *const tables[] = {&flr_kernels_baseline};
+
+int flr_isa_count(void) {
+    return 1;
+}
+#endif
+
+static _Atomic(const flr_kernels *) current = &flr_kernels_baseline;
+
+const char *flr_isa_name(int isa) {
+    return tables[isa]->name;
+}
+
+void flr_set_isa(int isa) {
+    current = tables[isa];
+}
+
+const char *flr_current_isa(void) {
+    return flr_current_kernels()->name;
+}
+
+const flr_kernels *flr_current_kernels(void) {
+    return current;
+}

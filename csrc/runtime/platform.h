@@ -1,0 +1,26 @@
+/* What the runtime needs from the operating system. */
+#ifndef FLR_PLATFORM_H
+#define FLR_PLATFORM_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+double flr_seconds(void);
+
+/* Let other threads run; with `long_wait`, sleep for a moment. */
+void flr_yield(bool long_wait);
+
+/* Start a detached thread that takes no signals. Returns false if the system refuses. */
+bool flr_start_thread(void (*run)(void));
+
+/* Have a forked child call `reset`. */
+void flr_reset_after_fork(void (*reset)(void));
+
+/* Sleep until `ready` holds. Whoever makes it hold then calls flr_wake_sleepers. */
+void flr_sleep_until(bool (*ready)(void));
+void flr_wake_sleepers(void);
+
+/* A hint that a large block is worth huge pages. */
+void flr_advise_huge(void *memory, size_t bytes);
+
+#endif

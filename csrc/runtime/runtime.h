@@ -1,0 +1,73 @@
+/* Scratch memory, threads and the choice of kernels. */
+#ifndef FLR_RUNTIME_H
+#define FLR_RUNTIME_H
+
+#include "fastlr.h"
+
+#define FLR_TRY(call)                                                                              \
+    do {                                                                                           \
+        flr_status failure_ = (flr_status)(call);                                                  \
+        if (failure_ != FLR_OK)                                                                    \
+            return failure_;                                                                       \
+    } while (0)
+
+static inline ptrdiff_t flr_min(ptrdiff_t a, ptrdiff_t b) {
+    return a < b ? a : b;
+}
+
+static inline ptrdiff_t flr_max(ptrdiff_t a, ptrdiff_t b) {
+    return a > b ? a : b;
+}
+
+static inline ptrdiff_t flr_ceil_div(ptrdiff_t a, ptrdiff_t b) {
+    return (a + b - 1) / b;
+}
+
+static inline ptrdiff_t flr_round_up(ptrdiff_t a, ptrdiff_t multiple) {
+    return flr_ceil_div(a, multiple) * multiple;
+}
+
+/* Scratch memory, aligned to a cache line. A failure returns NULL and stays in context->status, so
+ * one check serves several requests. Not for use inside a parallel task. */
+void *flr_take(flr_context *context, ptrdiff_t count, size_t size);
+void *flr_take_zeros(flr_context *context, ptrdiff_t count, size_t size);
+#define FLR_TAKE(context, type, count) ((type *)flr_take(context, count, sizeof(type)))
+#define FLR_ZEROS(context, type, count) ((type *)flr_take_zeros(context, count, sizeof(type)))
+
+static inline flr_vector flr_take_vector(flr_context *context, ptrdiff_t count, bool precise) {
+    return (flr_vector){FLR_TAKE(context, double, count),
+                        precise ? FLR_TAKE(context, double, count) : NULL};
+}
+
+static inline flr_vector flr_zero_vector(flr_context *context, ptrdiff_t count, bool precise) {
+    return (flr_vector){FLR_ZEROS(context, double, count),
+                        precise ? FLR_ZEROS(context, double, count) : NULL};
+}
+
+/* flr_release gives back all that was taken since the mark. */
+typedef struct {
+    struct flr_allocation *heap;
+    size_t used;
+} flr_mark;
+
+static inline flr_mark flr_set_mark(const flr_context *context) {
+    return (flr_mark){context->heap, context->used};
+}
+
+void flr_release(flr_context *context, flr_mark mark);
+
+/* Whether to give up. Worker 0 is the calling thread, which alone polls for an interruption. */
+bool flr_stopped(flr_context *context, int worker);
+
+/* How many workers are worth waking for `tasks` that take about `cycles` in all. */
+int flr_workers(const flr_context *context, ptrdiff_t tasks, double cycles);
+
+/* Run task(job, index, worker) for every index below `tasks`, with worker below `workers`. Tasks
+ * start in order; those not yet started are skipped once the context has stopped. */
+typedef void flr_task(void *job, ptrdiff_t index, int worker);
+flr_status flr_parallel_for(flr_context *context, ptrdiff_t tasks, int workers, flr_task *task,
+                            void *job);
+
+const struct flr_kernels *flr_current_kernels(void);
+
+#endif

@@ -1,0 +1,98 @@
+/* The condition of a factor, by power iteration from both ends of the spectrum. */
+#include "solver.h"
+
+/* The factor without the one, with its rows scaled to unit norm on the fly. */
+typedef struct {
+    const flr_kernels *kernels;
+    flr_vector lower;
+    ptrdiff_t step, size;
+    double *norms, *inverse_norms;
+} scaled_factor;
+
+/* The largest eigenvalue of the scaled gram or of its inverse; `x` ends as the eigenvector. */
+static double iterate(const scaled_factor *factor, bool inverse, double *x) {
+    ptrdiff_t size = factor->size;
+    const double *scales = inverse ? factor->norms : factor->inverse_norms;
+    /* A fixed start that no design is likely to be orthogonal to: correlated columns make the
+     * largest eigenvector positive, and the smallest one alternate. */
+    double square = 0, estimate = 0;
+    for (ptrdiff_t i = 0; i < size; i++) {
+        uint32_t hash = (uint32_t)(i + 1) * 0x9e3779b9u;
+        hash = (hash ^ hash >> 15) * 0x85ebca6bu;
+        x[i] = (0.25 + (hash >> 8) * 0x1p-24) * (inverse && (i + (i >> 3)) % 2 ? -1 : 1);
+        square += x[i] * x[i];
+    }
+    for (int round = 1;; round++) {
+        double shrink = 1 / sqrt(square), previous = estimate;
+        for (ptrdiff_t i = 0; i < size; i++)
+            x[i] *= shrink * scales[i];
+        if (inverse) {
+            factor->kernels->forward(factor->lower, factor->step, size, (flr_vector){x, NULL});
+            factor->kernels->backward(factor->lower, factor->step, size, (flr_vector){x, NULL});
+        } else {
+            factor->kernels->square(factor->lower.hi, factor->step, size, x);
+        }
+        square = 0;
+        for (ptrdiff_t i = 0; i < size; i++) {
+            x[i] *= scales[i];
+            square += x[i] * x[i];
+        }
+        estimate = sqrt(square);
+        if ((round >= 3 && !(estimate > 1.05 * previous)) || round == 16 || size == 1)
+            return estimate;
+    }
+}
+
+typedef struct {
+    scaled_factor factor;
+    double *vectors[2], estimates[2];
+} estimate_job;
+
+static void estimate_end(void *argument, ptrdiff_t inverse, int worker) {
+    (void)worker;
+    estimate_job *job = argument;
+    job->estimates[inverse] = iterate(&job->factor, inverse, job->vectors[inverse]);
+}
+
+static flr_status estimate(flr_context *context, const flr_system *system, const flr_factor *factor,
+                           flr_conditioning *result) {
+    ptrdiff_t skip = system->centred, size = factor->rank - skip;
+    double *arrays = FLR_ZEROS(context, double, 4 * factor->rank);
+    FLR_TRY(context->status);
+    *result = (flr_conditioning){1, 1, 1, 0, true, arrays};
+    estimate_job job = {{context->kernels, dd_tail(factor->lower, skip * (factor->step + 1)),
+                         factor->step, size, arrays + factor->rank, arrays + 2 * factor->rank},
+                        {arrays + 3 * factor->rank, arrays + skip},
+                        {1, 1}};
+    double rounding = 0;
+    for (ptrdiff_t i = 0; i < size; i++) {
+        flr_vector row = {job.factor.lower.hi + i * factor->step, NULL};
+        ptrdiff_t column = factor->order[skip + i];
+        job.factor.norms[i] = sqrt(context->kernels->dot(row, row, i + 1).hi);
+        double inverse = job.factor.inverse_norms[i] = 1 / job.factor.norms[i];
+        double ratio = system->norms[column] * inverse;
+        result->inflation = ratio * ratio > result->inflation ? ratio * ratio : result->inflation;
+        ratio = flr_unit_rounding(system, column) * inverse;
+        rounding += ratio * ratio;
+    }
+    if (size)
+        FLR_TRY(flr_parallel_for(context, 2, flr_workers(context, 2, 2 * (double)(size * size)),
+                                 estimate_end, &job));
+    result->largest = job.estimates[0];
+    result->smallest = 1 / job.estimates[1];
+
+    double noise = system->gram->noise;
+    if (!factor->lower.lo)
+        noise = (system->gram->cells.lo ? 0 : noise) + FLR_PLAIN_NOISE;
+    result->contraction = noise * result->inflation * result->largest / result->smallest;
+    result->trusted = factor->lower.lo || (result->contraction <= FLR_PLAIN_CONTRACTION &&
+                                           result->smallest > 4 * rounding);
+    return FLR_OK;
+}
+
+flr_status flr_factor_system(flr_context *context, const flr_system *system, bool precise,
+                             flr_factor *factor, flr_conditioning *conditioning) {
+    FLR_TRY(precise ? flr_pivoted_cholesky(context, system, factor)
+                    : flr_cholesky(context, system, factor));
+    return estimate(context, system, factor, conditioning);
+}

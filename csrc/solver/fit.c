@@ -1,0 +1,160 @@
+/* From data to a solution: the cheapest moments first, better ones when the solver asks. */
+#include "solver.h"
+
+enum {
+    TINY_PRODUCTS = 1200, /* rows x width^2 up to which double-double costs next to nothing */
+    NARROW_TERMS = 200,   /* up to here the gram of the terms serves however few the rows */
+    RESCUED_TERMS = 2500, /* and up to here it still does where that of the rows is swamped */
+    FEW_TARGETS = 32,
+};
+
+static bool has_few_rows(const flr_design *design) {
+    return design->rows < design->model.terms && design->model.terms > NARROW_TERMS;
+}
+
+typedef enum { FITTING, HAS_ZERO_COLUMNS, UNFITTING } verdict;
+
+/* Whether a guessed basis kept the sums finite, in range and nearly centred. */
+static verdict judge(const flr_moments *moments) {
+    const flr_gram *gram = &moments->gram;
+    ptrdiff_t one = gram->size - 1;
+    double weight = dd_cell(gram, one, one).hi;
+    verdict result = 0x1p-200 < weight && weight < 0x1p200 ? FITTING : UNFITTING;
+    for (ptrdiff_t c = 0; c < one && result != UNFITTING; c++) {
+        double square = dd_cell(gram, c, c).hi, sum = dd_cell(gram, one, c).hi;
+        bool centred = !moments->model.intercept || sum * sum <= 0.9 * square * weight;
+        if (square == 0) /* about zero, that may be an underflow */
+            result = moments->basis.centre[c] == 0 ? HAS_ZERO_COLUMNS : result;
+        else if (!(0x1p-300 < square && square < 0x1p300 && centred))
+            result = UNFITTING;
+    }
+    return result;
+}
+
+/* Whether a full survey agrees that the columns with no sums hold only zeros. */
+static bool confirms_zeros(const flr_moments *moments, const flr_basis *surveyed) {
+    for (ptrdiff_t c = 0; c < moments->gram.size - 1; c++)
+        if (dd_cell(&moments->gram, c, c).hi == 0 && moments->basis.centre[c] == 0 &&
+            (surveyed->centre[c] != 0 || surveyed->scale[c] != 1))
+            return false;
+    return true;
+}
+
+/* One pass as a rule, in a basis guessed from a few rows. A bad guess costs two more. */
+static flr_status take_moments(flr_context *context, const flr_design *design, bool precise,
+                               flr_moments *moments) {
+    if (design->model.factors || flr_has_sparse_terms(design)) {
+        FLR_TRY(flr_survey(context, design, &moments->basis));
+        return flr_accumulate(context, design, precise, moments);
+    }
+    FLR_TRY(flr_guess_basis(context, design, &moments->basis));
+    FLR_TRY(flr_accumulate(context, design, precise, moments));
+    verdict result = judge(moments);
+    if (result == FITTING)
+        return FLR_OK;
+    flr_basis surveyed;
+    FLR_TRY(flr_survey(context, design, &surveyed));
+    if (result == HAS_ZERO_COLUMNS && confirms_zeros(moments, &surveyed))
+        return FLR_OK;
+    moments->basis = surveyed;
+    return flr_accumulate(context, design, precise, moments);
+}
+
+/* `basis` may be NULL. */
+static flr_status fit_terms(flr_context *context, const flr_design *design, const flr_basis *basis,
+                            double ridge, flr_solution *solution) {
+    ptrdiff_t width = flr_width(&design->model);
+    bool precise = design->rows <= TINY_PRODUCTS / (width * width) || design->rows < width ||
+                   (ridge > 0 && design->model.factors);
+    flr_moments moments;
+    if (basis)
+        moments.basis = *basis;
+    FLR_TRY(basis ? flr_accumulate(context, design, precise, &moments)
+                  : take_moments(context, design, precise, &moments));
+    flr_mark mark = flr_set_mark(context);
+    flr_status status = flr_solve_moments(context, &moments, design, ridge, solution);
+    if (status != FLR_NEEDS_PRECISION)
+        return status;
+    flr_release(context, mark);
+    FLR_TRY(flr_accumulate(context, design, true, &moments));
+    return flr_solve_moments(context, &moments, design, ridge, solution);
+}
+
+static flr_status fit_in_basis(flr_context *context, const flr_design *design,
+                               const flr_basis *basis, double ridge, flr_solution *solution) {
+    if (has_few_rows(design)) {
+        flr_mark mark = flr_set_mark(context);
+        flr_status status = flr_solve_wide(context, design, basis, ridge, solution);
+        if (status != FLR_SWAMPED || design->model.terms > RESCUED_TERMS)
+            return status;
+        flr_release(context, mark);
+    }
+    return fit_terms(context, design, basis, ridge, solution);
+}
+
+/* A few targets at a time, so that the products among them never outgrow those with the terms. */
+static flr_status fit_in_turns(flr_context *context, const flr_design *design,
+                               const flr_basis *basis, ptrdiff_t turn, double ridge,
+                               flr_solution *solution) {
+    const flr_model *model = &design->model;
+    ptrdiff_t row = model->terms + 1;
+    flr_solution all;
+    flr_basis own;
+    FLR_TRY(flr_start_solution(context, model, basis, &all));
+    FLR_TRY(flr_plain_basis(context, model, &own));
+    own.root_scale = basis->root_scale;
+    flr_mark mark = flr_set_mark(context);
+    for (flr_design part = *design; part.first_target < model->targets; part.first_target += turn) {
+        flr_release(context, mark);
+        ptrdiff_t first = part.first_target;
+        ptrdiff_t count = part.model.targets = flr_min(turn, model->targets - first);
+        for (ptrdiff_t v = 0; v < model->features + count; v++) {
+            own.scale[v] = basis->scale[flr_stored_variable(&part, v)];
+            own.centre[v] = basis->centre[flr_stored_variable(&part, v)];
+            own.epsilon[v] = basis->epsilon[flr_stored_variable(&part, v)];
+        }
+        FLR_TRY(fit_in_basis(context, &part, &own, ridge, solution));
+        size_t bytes = (size_t)count * sizeof(double);
+        memcpy(all.relations + first * row, solution->relations, bytes * (size_t)row);
+        memcpy(all.theta + first * row, solution->theta, bytes * (size_t)row);
+        memcpy(all.residual_norm + first, solution->residual_norm, bytes);
+        memcpy(all.total_norm + first, solution->total_norm, bytes);
+    }
+    memcpy(basis->centre, solution->basis.centre, (size_t)model->features * sizeof(double));
+    solution->model = *model;
+    solution->basis = *basis;
+    solution->relations = all.relations;
+    solution->theta = all.theta;
+    solution->residual_norm = all.residual_norm;
+    solution->total_norm = all.total_norm;
+    return FLR_OK;
+}
+
+flr_status flr_fit(flr_context *context, const flr_design *design, double ridge,
+                   flr_solution *solution) {
+    ptrdiff_t turn = flr_max(FEW_TARGETS, flr_min(design->model.terms, design->rows));
+    if (design->model.targets <= turn && !has_few_rows(design))
+        return fit_terms(context, design, NULL, ridge, solution);
+    flr_basis basis;
+    FLR_TRY(flr_survey(context, design, &basis));
+    return fit_in_turns(context, design, &basis, turn, ridge, solution);
+}
+
+flr_status flr_gather(flr_context *context, const flr_design *design, flr_moments *moments) {
+    bool precise = design->model.factors || design->rows < 8 * flr_width(&design->model);
+    FLR_TRY(take_moments(context, design, precise, moments));
+    if (moments->gram.cells.lo)
+        return FLR_OK;
+    /* Plain sums that suffice for their own rows err little in every direction, relative to those
+     * rows' spread in it. Other rows only add to that spread, so the sums can pass for exact. */
+    flr_mark mark = flr_set_mark(context);
+    flr_solution solution;
+    flr_status status = flr_solve_moments(context, moments, NULL, 0, &solution);
+    flr_release(context, mark);
+    if (status == FLR_NEEDS_PRECISION)
+        return flr_accumulate(context, design, true, moments);
+    FLR_TRY(status);
+    moments->gram.cells.lo = FLR_ZEROS(context, double, moments->gram.size * moments->gram.step);
+    moments->gram.noise = FLR_PRECISE_NOISE;
+    return context->status;
+}

@@ -1,0 +1,133 @@
+/* From any solution to the one that the pseudo-inverse gives: that of least norm. */
+#include <limits.h>
+
+#include "solver.h"
+
+/* Forward selection: express `doubtful`, to within `slack`, by the members that `vector` is sure of
+ * and by as few others as will do. Adds the expression to `vector`. */
+static flr_status express(const flr_solver *solver, flr_vector doubtful, double slack,
+                          flr_vector vector) {
+    flr_context *context = solver->context;
+    flr_system kept = *solver->system;
+    kept.columns = solver->factor->order;
+    kept.size = solver->factor->rank;
+    flr_elimination elimination;
+    flr_vector pull = flr_take_vector(context, kept.gram->size, true);
+    flr_vector solution = flr_take_vector(context, kept.size, true);
+    FLR_TRY(flr_start_elimination(context, &kept, &elimination));
+    const flr_factor *factor = &elimination.factor;
+    flr_gram_multiply(context->kernels, kept.gram, doubtful, pull);
+    dd unexplained = context->kernels->dot(doubtful, pull, kept.gram->size);
+
+    for (ptrdiff_t rank = 0; rank < kept.size && unexplained.hi > slack * slack; rank++) {
+        ptrdiff_t best = rank;
+        double best_gain = -1;
+        for (ptrdiff_t i = rank; i < kept.size; i++) {
+            ptrdiff_t column = factor->order[i];
+            double gain = vector.hi[column] != 0 || (kept.centred && i == 0)
+                              ? INFINITY
+                              : pull.hi[column] * pull.hi[column] / elimination.remaining[i].hi;
+            if (gain > best_gain && elimination.remaining[i].hi > 0) {
+                best = i;
+                best_gain = gain;
+            }
+        }
+        if (best_gain < 0)
+            break;
+        FLR_TRY(flr_eliminate(&elimination, best));
+        dd share = dd_div(dd_get(pull, factor->order[rank]),
+                          dd_get(factor->lower, rank * (factor->step + 1)));
+        dd_set(solution, rank, share);
+        unexplained = dd_sub(unexplained, dd_mul(share, share));
+        for (ptrdiff_t i = rank + 1; i < kept.size; i++)
+            dd_add_to(pull, factor->order[i],
+                      dd_mul(dd_negate(share), dd_get(factor->lower, i * factor->step + rank)));
+    }
+    context->kernels->backward(factor->lower, factor->step, factor->rank, solution);
+    for (ptrdiff_t i = 0; i < factor->rank; i++)
+        dd_add_to(vector, factor->order[i], dd_get(solution, i));
+    return FLR_OK;
+}
+
+flr_status flr_prune(const flr_solver *solver, flr_relation *dependency) {
+    const flr_system *system = solver->system;
+    flr_mark mark = flr_set_mark(solver->context);
+    flr_vector doubtful = flr_zero_vector(solver->context, system->gram->size, true);
+    FLR_TRY(solver->context->status);
+    double rounding = flr_rounding_of(system, dependency), moved = 0;
+    double slack = sqrt(fmax(rounding * rounding - dependency->square.hi, rounding * rounding / 4));
+    /* No other columns can make up for more than this much of one. */
+    double sure = rounding * sqrt(solver->conditioning->inflation / solver->conditioning->smallest);
+    for (ptrdiff_t i = system->centred; i < solver->factor->rank; i++) {
+        ptrdiff_t column = solver->factor->order[i];
+        double size = fabs(dependency->vector.hi[column]) * system->norms[column];
+        if (size <= sure) {
+            moved += size;
+            dd_set(doubtful, column, dd_get(dependency->vector, column));
+            dd_set(dependency->vector, column, dd_from(0));
+        }
+    }
+    if (moved > slack)
+        FLR_TRY(express(solver, doubtful, slack, dependency->vector));
+    flr_release(solver->context, mark);
+    return FLR_OK;
+}
+
+/* Whether any dependency has a part in this column. */
+static bool is_involved(flr_vector images, ptrdiff_t count, ptrdiff_t width, ptrdiff_t column) {
+    for (ptrdiff_t i = 0; i < count; i++)
+        if (images.hi[i * width + column] != 0)
+            return true;
+    return false;
+}
+
+flr_status flr_least_norm(const flr_solver *solver, const flr_model *model,
+                          const flr_relation *dependencies, flr_relation *vectors,
+                          ptrdiff_t count) {
+    flr_context *context = solver->context;
+    const flr_factor *factor = solver->factor;
+    ptrdiff_t nulls = factor->size - factor->rank, width = solver->system->gram->size;
+    if (!nulls)
+        return FLR_OK;
+    flr_mark mark = flr_set_mark(context);
+    flr_expansion to_raw =
+        model ? flr_expand_to_raw(context, model, solver->basis) : (flr_expansion){0};
+    flr_vector images = flr_take_vector(context, (nulls + count) * width, true);
+    ptrdiff_t *columns = FLR_TAKE(context, ptrdiff_t, factor->size), involved = 0;
+    flr_givens givens = flr_start_givens(context, nulls, count);
+    FLR_TRY(context->status);
+    for (ptrdiff_t i = 0; i < nulls + count; i++) {
+        flr_vector image = dd_tail(images, i * width);
+        dd_copy(image, i < nulls ? dependencies[i].vector : vectors[i - nulls].vector, width);
+        flr_expand_coefficients(&to_raw, image);
+    }
+
+    /* The dependent columns come first: their rows form a triangle already. */
+    int least = INT_MAX, most = INT_MIN;
+    for (ptrdiff_t i = 0; i < factor->size; i++) {
+        ptrdiff_t position = (i + factor->rank) % factor->size, column = factor->order[position];
+        if (position >= solver->system->centred && is_involved(images, nulls, width, column)) {
+            int exponent = model ? flr_column_exponent(model, solver->basis, column) : 0;
+            least = exponent < least ? exponent : least;
+            most = exponent > most ? exponent : most;
+            columns[involved++] = column;
+        }
+    }
+    for (ptrdiff_t i = 0; i < involved; i++) {
+        int exponent = model ? flr_column_exponent(model, solver->basis, columns[i]) : 0;
+        double unit = flr_power_of_two(exponent - (least + most) / 2, 800);
+        for (ptrdiff_t j = 0; j < nulls + count; j++)
+            dd_set(givens.row, j, dd_scale(dd_get(images, j * width + columns[i]), unit));
+        flr_add_givens_row(&givens);
+        if (nulls > 64 && flr_stopped(context, 0))
+            return context->status;
+    }
+    for (ptrdiff_t v = 0; v < count; v++) {
+        flr_solve_givens(&givens, v);
+        for (ptrdiff_t j = 0; j < nulls; j++)
+            context->kernels->add_multiple(dd_negate(dd_get(givens.row, j)), dependencies[j].vector,
+                                           vectors[v].vector, width);
+    }
+    flr_release(context, mark);
+    return FLR_OK;
+}

@@ -1,0 +1,217 @@
+/* Solving and refining relations. Every step is the same Newton step on a gradient Z'(Z v); only
+ * the source of the gradient differs: a column of the gram, a product with it, or a pass over the
+ * data. Targets and suspected dependencies are treated alike. */
+#include "solver.h"
+
+enum { MOST_STEPS = 5 };
+
+/* For the relative error of a residual sum of squares. */
+static const double SQUARE_TOLERANCE = 5e-10;
+
+/* For the relative error of a dependency's coefficients, which the least norm passes on. */
+static const double DEPENDENCY_TOLERANCE = 1e-13;
+
+flr_relation *flr_new_relations(flr_context *context, const flr_system *system,
+                                const ptrdiff_t *columns, ptrdiff_t count) {
+    ptrdiff_t width = system->gram->size;
+    flr_relation *relations = FLR_TAKE(context, flr_relation, count);
+    flr_vector vectors = flr_zero_vector(context, count * width, true);
+    for (ptrdiff_t i = 0; !context->status && i < count; i++)
+        relations[i] = (flr_relation){.column = columns[i],
+                                      .vector = dd_tail(vectors, i * width),
+                                      .spread = system->norms[columns[i]]};
+    return relations;
+}
+
+double flr_rounding_of(const flr_system *system, const flr_relation *relation) {
+    double rounding = 0;
+    for (ptrdiff_t i = 0; i < system->size; i++) {
+        ptrdiff_t column = system->columns[i];
+        if (relation->vector.hi[column] != 0)
+            rounding += fabs(relation->vector.hi[column]) * flr_unit_rounding(system, column);
+    }
+    return rounding;
+}
+
+static dd penalty_of(const flr_solver *solver, const flr_relation *relation) {
+    dd total = {0};
+    for (ptrdiff_t i = 0; solver->system->penalty && i < solver->factor->rank; i++) {
+        ptrdiff_t column = solver->factor->order[i];
+        dd coefficient = dd_get(relation->vector, column);
+        total =
+            dd_mul_add(dd_mul(solver->system->penalty[column], coefficient), coefficient, total);
+    }
+    return total;
+}
+
+/* The largest coefficient, and the sum of all their squares, in units of the columns' norms. */
+static double measure(const flr_solver *solver, const flr_relation *relation, double *squares) {
+    const double *norms = solver->system->norms;
+    double largest = relation->spread;
+    *squares = norms[relation->column] * norms[relation->column];
+    for (ptrdiff_t i = 0; i < solver->factor->rank; i++) {
+        ptrdiff_t column = solver->factor->order[i];
+        double size = fabs(relation->vector.hi[column]) * norms[column];
+        largest = size > largest && i >= solver->system->centred ? size : largest;
+        *squares += size * size;
+    }
+    return largest;
+}
+
+/* One Newton step from the gradient and the square at the relation's vector. `step` is scratch in
+ * the precision of the factor. Returns the largest change, and leaves in *drop that of the square.
+ */
+static double correct(const flr_solver *solver, flr_relation *relation, flr_vector gradient,
+                      dd square, flr_vector step, double *drop) {
+    const flr_kernels *kernels = solver->context->kernels;
+    const flr_system *system = solver->system;
+    const flr_factor *factor = solver->factor;
+    for (ptrdiff_t i = 0; i < factor->rank; i++) {
+        ptrdiff_t column = factor->order[i];
+        dd slope = dd_get(gradient, column);
+        if (system->penalty)
+            slope = dd_mul_add(system->penalty[column], dd_get(relation->vector, column), slope);
+        dd_set(step, i, slope);
+    }
+    kernels->forward(factor->lower, factor->step, factor->rank, step);
+    dd explained = kernels->dot(step, step, factor->rank);
+    kernels->backward(factor->lower, factor->step, factor->rank, step);
+
+    square = dd_sub(dd_add(square, penalty_of(solver, relation)), explained);
+    double largest = 0;
+    for (ptrdiff_t i = 0; i < factor->rank; i++) {
+        dd_add_to(relation->vector, factor->order[i], dd_negate(dd_get(step, i)));
+        double size = fabs(step.hi[i]) * system->norms[factor->order[i]];
+        largest = size > largest ? size : largest;
+    }
+    relation->square = dd_sub(square, penalty_of(solver, relation));
+    *drop = explained.hi;
+    return largest;
+}
+
+/* The errors that a gram or factor with this contraction leaves. */
+static void assume_errors(const flr_solver *solver, flr_relation *relation, double contraction) {
+    const flr_conditioning *conditioning = solver->conditioning;
+    double noise =
+        contraction * conditioning->smallest / (conditioning->largest * conditioning->inflation);
+    double squares;
+    measure(solver, relation, &squares);
+    relation->error = relation->spread > 0 ? contraction : 0;
+    relation->square_error = noise * squares + 2 * contraction * penalty_of(solver, relation).hi;
+}
+
+static void refine(const flr_solver *solver, flr_relation *relation, flr_vector gradient, dd square,
+                   flr_vector step) {
+    double contraction = solver->conditioning->contraction, drop, squares;
+    double change = correct(solver, relation, gradient, square, step, &drop);
+    relation->error = change > 0 ? contraction * change / measure(solver, relation, &squares) : 0;
+    relation->square_error =
+        contraction * drop + 2 * relation->error * penalty_of(solver, relation).hi;
+}
+
+static bool is_settled(const flr_solver *solver, const flr_relation *relation) {
+    if (relation->is_target)
+        return relation->error <= solver->tolerance &&
+               relation->square_error <=
+                   SQUARE_TOLERANCE * fabs(relation->square.hi) + relation->negligible;
+    if (solver->factor->lower.lo)
+        return true;
+    double rounding = flr_rounding_of(solver->system, relation);
+    return relation->error <= DEPENDENCY_TOLERANCE &&
+           relation->square_error <= rounding * rounding / 100;
+}
+
+static bool is_independent(const flr_solver *solver, const flr_relation *relation) {
+    if (relation->is_target || solver->factor->lower.lo)
+        return false;
+    double rounding = flr_rounding_of(solver->system, relation);
+    return relation->square.hi - 8 * relation->square_error > rounding * rounding;
+}
+
+typedef struct {
+    const flr_solver *solver;
+    flr_relation *relations;
+    flr_vector gradients, steps; /* per worker */
+} gram_job;
+
+static void solve_by_gram(void *argument, ptrdiff_t index, int worker) {
+    const gram_job *job = argument;
+    const flr_solver *solver = job->solver;
+    const flr_kernels *kernels = solver->context->kernels;
+    const flr_gram *gram = solver->system->gram;
+    flr_relation *relation = &job->relations[index];
+    flr_vector gradient = dd_tail(job->gradients, worker * gram->size);
+    flr_vector step = dd_tail(job->steps, worker * gram->size);
+
+    dd_clear(relation->vector, gram->size);
+    relation->vector.hi[relation->column] = -1;
+    for (ptrdiff_t c = 0; c < gram->size; c++)
+        dd_set(gradient, c, dd_negate(dd_cell(gram, relation->column, c)));
+    double drop, contraction = solver->conditioning->contraction;
+    correct(solver, relation, gradient, dd_cell(gram, relation->column, relation->column), step,
+            &drop);
+    assume_errors(solver, relation, contraction);
+    if (!gram->cells.lo || solver->factor->lower.lo)
+        return;
+
+    /* The gram is better than the factor. Two steps at least bring the solution to its level. */
+    for (int i = 0; i < 2 || (i < MOST_STEPS && !is_settled(solver, relation)); i++) {
+        flr_gram_multiply(kernels, gram, relation->vector, gradient);
+        refine(solver, relation, gradient, kernels->dot(relation->vector, gradient, gram->size),
+               step);
+    }
+    if (relation->is_target)
+        assume_errors(solver, relation, contraction * gram->noise / FLR_PLAIN_NOISE);
+}
+
+static flr_status refine_by_data(const flr_solver *solver, flr_relation **relations,
+                                 ptrdiff_t count, flr_vector step) {
+    flr_context *context = solver->context;
+    ptrdiff_t width = solver->system->gram->size;
+    flr_mark mark = flr_set_mark(context);
+    double *vectors = FLR_TAKE(context, double, count *width);
+    flr_sweep sweep = {.count = count,
+                       .precise = true,
+                       .vectors = vectors,
+                       .gradients = flr_take_vector(context, count * width, true),
+                       .squares = flr_take_vector(context, count, true)};
+    FLR_TRY(context->status);
+    for (ptrdiff_t i = 0; i < count; i++) {
+        memcpy(vectors + i * width, relations[i]->vector.hi, (size_t)width * sizeof(double));
+        memset(relations[i]->vector.lo, 0, (size_t)width * sizeof(double));
+    }
+    FLR_TRY(flr_run_sweep(context, solver->design, solver->basis, &sweep));
+    for (ptrdiff_t i = 0; i < count; i++)
+        refine(solver, relations[i], dd_tail(sweep.gradients, i * width), dd_get(sweep.squares, i),
+               step);
+    flr_release(context, mark);
+    return FLR_OK;
+}
+
+flr_status flr_regress(const flr_solver *solver, flr_relation *relations, ptrdiff_t count) {
+    flr_context *context = solver->context;
+    const flr_gram *gram = solver->system->gram;
+    int workers = flr_workers(context, count, (double)(count * gram->size * gram->size));
+    gram_job job = {solver, relations, flr_take_vector(context, workers * gram->size, true),
+                    flr_take_vector(context, workers * gram->size, solver->factor->lower.lo)};
+    flr_relation **open = FLR_TAKE(context, flr_relation *, count);
+    FLR_TRY(context->status);
+    FLR_TRY(flr_parallel_for(context, count, workers, solve_by_gram, &job));
+
+    for (int round = 0;; round++) {
+        ptrdiff_t unsettled = 0;
+        for (ptrdiff_t i = 0; i < count; i++) {
+            if (is_independent(solver, &relations[i]))
+                return FLR_NEEDS_PRECISION;
+            if (!is_settled(solver, &relations[i]))
+                open[unsettled++] = &relations[i];
+        }
+        if (!unsettled)
+            return FLR_OK;
+        /* A pass costs, for each relation, what a double-double gram does for ten columns. */
+        bool too_costly = !gram->cells.lo && 10 * (unsettled - 1) > gram->size;
+        if (!solver->design || too_costly || round == MOST_STEPS)
+            return gram->cells.lo ? FLR_OK : FLR_NEEDS_PRECISION;
+        FLR_TRY(refine_by_data(solver, open, unsettled, job.steps));
+    }
+}

@@ -1,0 +1,124 @@
+/* The ridge penalty, which is on the raw coefficients in the user's units. */
+#include "solver.h"
+
+enum { HEAVIEST = 200, LIGHTEST = -900 };
+
+dd flr_penalty_root(double ridge, const flr_basis *basis, int exponent, int *excess) {
+    int half;
+    double fraction = frexp(ridge, &half);
+    fraction = half % 2 ? 2 * fraction : fraction;
+    exponent += (half - (half % 2 != 0)) / 2 + flr_exponent(basis->root_scale);
+    *excess = exponent > HEAVIEST ? exponent - HEAVIEST : 0;
+    exponent = exponent < LIGHTEST ? LIGHTEST : exponent - *excess;
+    return dd_ldexp(dd_sqrt(dd_from(fraction)), exponent);
+}
+
+static dd term_penalty_root(const flr_solver *solver, const flr_model *model, double ridge,
+                            ptrdiff_t term) {
+    int excess, exponent = flr_column_exponent(model, solver->basis, term);
+    return flr_penalty_root(ridge, solver->basis, exponent, &excess);
+}
+
+/* Factor the gram again with the penalty on its diagonal. */
+static flr_status solve_penalized(const flr_solver *solver, const flr_model *model, double ridge,
+                                  flr_relation *targets) {
+    flr_context *context = solver->context;
+    ptrdiff_t width = flr_width(model);
+    dd *penalty = FLR_ZEROS(context, dd, width);
+    double *norms = FLR_TAKE(context, double, width);
+    FLR_TRY(context->status);
+    for (ptrdiff_t c = 0; c < width; c++) {
+        dd root = c < model->terms ? term_penalty_root(solver, model, ridge, c) : dd_from(0);
+        penalty[c] = dd_mul(root, root);
+        norms[c] = hypot(solver->system->norms[c], root.hi);
+    }
+    flr_system system = *solver->system;
+    system.norms = norms;
+    system.rounding = NULL;
+    system.penalty = penalty;
+
+    flr_factor factor;
+    flr_conditioning conditioning;
+    FLR_TRY(flr_factor_system(context, &system, solver->factor->lower.lo, &factor, &conditioning));
+    bool refinable = solver->design || !factor.lower.lo;
+    if (factor.rank < factor.size ||
+        conditioning.contraction > (refinable ? FLR_PLAIN_CONTRACTION : solver->tolerance))
+        return FLR_NEEDS_PRECISION;
+    flr_solver penalized = *solver;
+    penalized.system = &system;
+    penalized.factor = &factor;
+    penalized.conditioning = &conditioning;
+    return flr_regress(&penalized, targets, model->targets);
+}
+
+/* image = L' (the factored part of `vector`) */
+static void multiply_by_root(const flr_solver *solver, flr_vector vector, flr_vector image) {
+    const flr_factor *factor = solver->factor;
+    dd_clear(image, factor->rank);
+    for (ptrdiff_t i = 0; i < factor->rank; i++)
+        solver->context->kernels->add_multiple(dd_get(vector, factor->order[i]),
+                                               dd_tail(factor->lower, i * factor->step), image,
+                                               i + 1);
+}
+
+/* Stack the factor on the rows of the penalty. This keeps the digits that a gram would lose where
+ * the raw coefficients of a polynomial cancel, or where a faint penalty meets dependent columns. */
+static flr_status solve_stacked(const flr_solver *solver, const flr_model *model, double ridge,
+                                const flr_relation *dependencies, flr_relation *targets) {
+    flr_context *context = solver->context;
+    const flr_factor *factor = solver->factor;
+    ptrdiff_t rank = factor->rank, nulls = factor->size - rank, width = flr_width(model);
+    FLR_TRY(flr_regress(solver, targets, model->targets));
+    flr_givens givens = flr_start_givens(context, factor->size, model->targets);
+    flr_expansion to_raw = flr_expand_to_raw(context, model, solver->basis);
+    flr_vector images = flr_take_vector(context, (nulls + model->targets) * rank, true);
+    flr_vector vector = flr_take_vector(context, width, true);
+    FLR_TRY(context->status);
+    for (ptrdiff_t j = 0; j < nulls + model->targets; j++)
+        multiply_by_root(solver, j < nulls ? dependencies[j].vector : targets[j - nulls].vector,
+                         dd_tail(images, j * rank));
+    for (ptrdiff_t i = 0; i < rank; i++) {
+        for (ptrdiff_t j = 0; j < givens.width; j++)
+            dd_set(givens.row, j,
+                   j < i      ? dd_from(0)
+                   : j < rank ? dd_get(factor->lower, j * factor->step + i)
+                              : dd_get(images, (j - rank) * rank + i));
+        flr_add_givens_row(&givens);
+    }
+    for (ptrdiff_t term = 0; term < model->terms; term++) {
+        dd_clear(vector, width);
+        dd_set(vector, term, term_penalty_root(solver, model, ridge, term));
+        flr_expand_values(&to_raw, vector);
+        for (ptrdiff_t j = 0; j < givens.width; j++)
+            dd_set(givens.row, j, j < factor->size ? dd_get(vector, factor->order[j]) : dd_from(0));
+        flr_add_givens_row(&givens);
+        if (flr_stopped(context, 0))
+            return context->status;
+    }
+
+    for (ptrdiff_t t = 0; t < model->targets; t++) {
+        flr_solve_givens(&givens, t);
+        for (ptrdiff_t j = 0; j < factor->size; j++)
+            dd_set(targets[t].vector, factor->order[j], dd_get(givens.row, j));
+        /* The residual grows by the distance from the unpenalized fit. */
+        multiply_by_root(solver, targets[t].vector, vector);
+        for (ptrdiff_t j = 0; j < nulls; j++)
+            context->kernels->add_multiple(dd_get(givens.row, rank + j), dd_tail(images, j * rank),
+                                           vector, rank);
+        context->kernels->add_multiple(dd_from(-1), dd_tail(images, (nulls + t) * rank), vector,
+                                       rank);
+        targets[t].square = dd_add(targets[t].square, context->kernels->dot(vector, vector, rank));
+    }
+    return FLR_OK;
+}
+
+flr_status flr_solve_ridge(const flr_solver *solver, const flr_model *model, double ridge,
+                           const flr_relation *dependencies, flr_relation *targets) {
+    flr_mark mark = flr_set_mark(solver->context);
+    flr_status status =
+        model->factors ? FLR_NEEDS_PRECISION : solve_penalized(solver, model, ridge, targets);
+    flr_release(solver->context, mark);
+    if (status == FLR_NEEDS_PRECISION && solver->factor->lower.lo)
+        return solve_stacked(solver, model, ridge, dependencies, targets);
+    return status;
+}

@@ -1,0 +1,123 @@
+/* Solutions: filling them in, keeping them, and the inverse of their factor. */
+#include <stdlib.h>
+
+#include "solver.h"
+
+flr_status flr_start_solution(flr_context *context, const flr_model *model, const flr_basis *basis,
+                              flr_solution *solution) {
+    ptrdiff_t length = model->targets * (model->terms + 1);
+    double *arrays = FLR_ZEROS(context, double, 2 * length + 2 * model->targets + model->terms);
+    FLR_TRY(context->status);
+    *solution = (flr_solution){.model = *model,
+                               .basis = *basis,
+                               .relations = arrays,
+                               .theta = arrays + length,
+                               .residual_norm = arrays + 2 * length,
+                               .total_norm = arrays + 2 * length + model->targets,
+                               .weakest = arrays + 2 * length + 2 * model->targets,
+                               .condition = INFINITY};
+    return FLR_OK;
+}
+
+flr_status flr_record_targets(flr_context *context, flr_relation *targets, flr_solution *solution) {
+    const flr_model *model = &solution->model;
+    const flr_basis *basis = &solution->basis;
+    flr_expansion to_raw = flr_expand_to_raw(context, model, basis);
+    FLR_TRY(context->status);
+    for (ptrdiff_t t = 0; t < model->targets; t++) {
+        double *relation = solution->relations + t * (model->terms + 1);
+        memcpy(relation, targets[t].vector.hi, (size_t)model->terms * sizeof(double));
+        relation[model->terms] = targets[t].vector.hi[flr_width(model) - 1];
+        int exponent = flr_column_exponent(model, basis, model->terms + t);
+        flr_to_units(model, basis, &to_raw, targets[t].vector, exponent,
+                     solution->theta + t * (model->terms + 1));
+        solution->residual_norm[t] = dd_sqrt(targets[t].square).hi;
+        solution->total_norm[t] = targets[t].spread;
+    }
+    return FLR_OK;
+}
+
+/* Copy an array to *cursor, and move the cursor on. */
+static void *move(char **cursor, const void *array, ptrdiff_t count) {
+    void *copy = *cursor;
+    if (count)
+        memcpy(copy, array, (size_t)count * 8);
+    *cursor += count * 8;
+    return copy;
+}
+
+static double *move_triangle(char **cursor, const double *lower, const flr_factor *factor) {
+    double *copy = (double *)*cursor;
+    for (ptrdiff_t i = 0; i < factor->rank; i++)
+        memcpy(copy + i * factor->rank, lower + i * factor->step, (size_t)(i + 1) * sizeof(double));
+    *cursor += factor->rank * factor->rank * 8;
+    return copy;
+}
+
+void *flr_keep(flr_solution *solution) {
+    _Static_assert(sizeof(ptrdiff_t) == 8, "fastlr needs a 64-bit platform");
+    const flr_model *model = &solution->model;
+    flr_factor *factor = &solution->factor;
+    ptrdiff_t variables = model->features + model->targets, row = model->terms + 1;
+    ptrdiff_t nulls = factor->size - factor->rank;
+    ptrdiff_t count = 3 * variables + (2 * model->targets + nulls + 1) * row + 2 * model->targets +
+                      factor->size + (factor->lower.lo ? 2 : 1) * factor->rank * factor->rank;
+    char *memory = calloc((size_t)count, 8), *cursor = memory;
+    if (!memory)
+        return NULL;
+    solution->basis.scale = move(&cursor, solution->basis.scale, variables);
+    solution->basis.centre = move(&cursor, solution->basis.centre, variables);
+    solution->basis.epsilon = move(&cursor, solution->basis.epsilon, variables);
+    solution->relations = move(&cursor, solution->relations, model->targets * row);
+    solution->theta = move(&cursor, solution->theta, model->targets * row);
+    solution->residual_norm = move(&cursor, solution->residual_norm, model->targets);
+    solution->total_norm = move(&cursor, solution->total_norm, model->targets);
+    solution->dependencies = move(&cursor, solution->dependencies, nulls * row);
+    solution->weakest = move(&cursor, solution->weakest, model->terms);
+    factor->order = move(&cursor, factor->order, factor->size);
+    factor->lower.hi = move_triangle(&cursor, factor->lower.hi, factor);
+    if (factor->lower.lo)
+        factor->lower.lo = move_triangle(&cursor, factor->lower.lo, factor);
+    factor->step = factor->rank;
+    return memory;
+}
+
+typedef struct {
+    const flr_kernels *kernels;
+    flr_model model; /* without targets, so that the one is column `terms` */
+    const flr_basis *basis;
+    const flr_factor *factor;
+    flr_expansion to_raw;
+    flr_vector scratch; /* two rows per worker */
+    double *in_basis, *in_units;
+} inverse_job;
+
+static void invert_row(void *argument, ptrdiff_t i, int worker) {
+    const inverse_job *job = argument;
+    const flr_factor *factor = job->factor;
+    ptrdiff_t length = job->model.terms + 1;
+    flr_vector vector = dd_tail(job->scratch, 2 * worker * length), row = dd_tail(vector, length);
+    dd_clear(vector, 2 * length);
+    row.hi[i] = 1;
+    row.lo = factor->lower.lo ? row.lo : NULL;
+    job->kernels->backward(factor->lower, factor->step, i + 1, row);
+    for (ptrdiff_t k = 0; k <= i; k++)
+        dd_set(vector, factor->order[k], dd_get(row, k));
+    for (ptrdiff_t c = 0; job->in_basis && c < length; c++)
+        job->in_basis[i * length + c] = vector.hi[c] * job->basis->root_scale;
+    flr_to_units(&job->model, job->basis, &job->to_raw, vector,
+                 -flr_exponent(job->basis->root_scale), job->in_units + i * length);
+}
+
+flr_status flr_inverse_roots(flr_context *context, const flr_model *model, const flr_basis *basis,
+                             const flr_factor *factor, double *in_basis, double *in_units) {
+    ptrdiff_t rank = factor->rank;
+    int workers = flr_workers(context, rank, (double)(rank * rank * rank) / 8);
+    inverse_job job = {context->kernels,    *model, basis, factor, .in_basis = in_basis,
+                       .in_units = in_units};
+    job.model.targets = 0;
+    job.to_raw = flr_expand_to_raw(context, &job.model, basis);
+    job.scratch = flr_take_vector(context, 2 * workers * (model->terms + 1), true);
+    FLR_TRY(context->status);
+    return flr_parallel_for(context, rank, workers, invert_row, &job);
+}

@@ -1,0 +1,148 @@
+/* Single cells of the user's memory, for the kernels and the sparse passes. */
+#ifndef FLR_SOURCES_H
+#define FLR_SOURCES_H
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+#include "fastlr.h"
+
+#define FLR_INLINE static inline __attribute__((always_inline))
+
+/* The source of a cell. `row` counts from the start of the sources, not of the design. */
+static inline const flr_source *flr_source_at(const flr_design *design, ptrdiff_t variable,
+                                              ptrdiff_t row) {
+    const flr_source *source = design->sources;
+    for (ptrdiff_t count = design->source_count; count > 1;) {
+        const flr_source *middle = source + count / 2;
+        bool reached = middle->first_variable + middle->variables <= variable ||
+                       (middle->first_variable <= variable && middle->first_row <= row);
+        source = reached ? middle : source;
+        count = reached ? count - count / 2 : count / 2;
+    }
+    return source;
+}
+
+/* Where in the sources variable `variable` of the model is. */
+static inline ptrdiff_t flr_stored_variable(const flr_design *design, ptrdiff_t variable) {
+    return variable < design->model.features ? variable : variable + design->first_target;
+}
+
+static inline double flr_half_to_double(uint16_t bits) {
+    int exponent = bits >> 10 & 31, fraction = bits & 1023;
+    double size = exponent == 31  ? (fraction ? NAN : INFINITY)
+                  : exponent == 0 ? fraction * 0x1p-24
+                                  : (1024 + fraction) * 0x1p-25 * (1 << exponent);
+    return bits >> 15 ? -size : size;
+}
+
+/* The value at `address`, of any alignment, rounded to float64. */
+FLR_INLINE double flr_read(flr_type type, const char *address) {
+#define READ_AS(ctype, convert)                                                                    \
+    {                                                                                              \
+        ctype value;                                                                               \
+        memcpy(&value, address, sizeof value);                                                     \
+        return convert(value);                                                                     \
+    }
+    /* clang-format off */
+    switch (type) {
+    case FLR_FLOAT64:     READ_AS(double, (double))
+    case FLR_FLOAT32:     READ_AS(float, (double))
+    case FLR_FLOAT16:     READ_AS(uint16_t, flr_half_to_double)
+    case FLR_LONG_DOUBLE: READ_AS(long double, (double))
+    case FLR_BOOL:        READ_AS(uint8_t, (bool))
+    case FLR_INT8:        READ_AS(int8_t, (double))
+    case FLR_INT16:       READ_AS(int16_t, (double))
+    case FLR_INT32:       READ_AS(int32_t, (double))
+    case FLR_INT64:       READ_AS(int64_t, (double))
+    case FLR_UINT8:       READ_AS(uint8_t, (double))
+    case FLR_UINT16:      READ_AS(uint16_t, (double))
+    case FLR_UINT32:      READ_AS(uint32_t, (double))
+    default:              READ_AS(uint64_t, (double))
+    }
+    /* clang-format on */
+#undef READ_AS
+}
+
+static inline bool flr_outgrows_double(flr_type type) {
+    return type == FLR_INT64 || type == FLR_UINT64 || type == FLR_LONG_DOUBLE;
+}
+
+/* What flr_read rounds away, for a type that outgrows float64. */
+FLR_INLINE double flr_read_remainder(flr_type type, const char *address) {
+    double rounded = flr_read(type, address);
+    if (type == FLR_LONG_DOUBLE) {
+        long double value;
+        memcpy(&value, address, sizeof value);
+        return (double)(value - rounded);
+    }
+    uint64_t bits;
+    memcpy(&bits, address, sizeof bits);
+    double upper =
+        type == FLR_INT64 ? (double)(int32_t)(bits >> 32) : (double)(uint32_t)(bits >> 32);
+    return (upper * 0x1p32 - rounded) + (uint32_t)bits;
+}
+
+static inline double flr_epsilon(flr_type type) {
+    return type == FLR_FLOAT32 ? FLT_EPSILON : type == FLR_FLOAT16 ? 0x1p-10 : DBL_EPSILON;
+}
+
+static inline bool flr_is_sparse(const flr_source *source) {
+    return source->layout == FLR_CSR || source->layout == FLR_CSC;
+}
+
+FLR_INLINE ptrdiff_t flr_index(const void *indices, bool long_indices, ptrdiff_t i) {
+    return long_indices ? (ptrdiff_t)((const int64_t *)indices)[i] : ((const int32_t *)indices)[i];
+}
+
+static inline ptrdiff_t flr_entry_count(const flr_source *source) {
+    return flr_index(source->starts, source->long_indices,
+                     source->layout == FLR_CSR ? source->rows : source->variables);
+}
+
+typedef struct {
+    ptrdiff_t begin, end;
+} flr_range;
+
+static inline ptrdiff_t flr_first_entry_from(const flr_source *source, flr_range entries,
+                                             ptrdiff_t index) {
+    while (entries.begin < entries.end) {
+        ptrdiff_t middle = entries.begin + (entries.end - entries.begin) / 2;
+        if (flr_index(source->indices, source->long_indices, middle) < index)
+            entries.begin = middle + 1;
+        else
+            entries.end = middle;
+    }
+    return entries.begin;
+}
+
+/* The entries of a compressed row or column whose indices lie in `indices`. */
+FLR_INLINE flr_range flr_entries(const flr_source *source, ptrdiff_t line, flr_range indices) {
+    flr_range entries = {flr_index(source->starts, source->long_indices, line),
+                         flr_index(source->starts, source->long_indices, line + 1)};
+    if (indices.begin > 0)
+        entries.begin = flr_first_entry_from(source, entries, indices.begin);
+    if (indices.end < (source->layout == FLR_CSR ? source->variables : source->rows))
+        entries.end = flr_first_entry_from(source, entries, indices.end);
+    return entries;
+}
+
+/* Call visit(state, row, column, value) for each entry of a sparse source inside a rectangle, with
+ * the row counted from the rectangle's top. */
+FLR_INLINE void flr_visit_entries(const flr_source *source, flr_range rows, flr_range columns,
+                                  void (*visit)(void *, ptrdiff_t, ptrdiff_t, double),
+                                  void *state) {
+    bool by_rows = source->layout == FLR_CSR;
+    flr_range lines = by_rows ? rows : columns;
+    for (ptrdiff_t line = lines.begin; line < lines.end; line++) {
+        flr_range entries = flr_entries(source, line, by_rows ? columns : rows);
+        for (ptrdiff_t e = entries.begin; e < entries.end; e++) {
+            ptrdiff_t index = flr_index(source->indices, source->long_indices, e);
+            visit(state, (by_rows ? line : index) - rows.begin, by_rows ? index : line,
+                  flr_read(source->values.type, source->values.data + e * source->values.row_step));
+        }
+    }
+}
+
+#endif

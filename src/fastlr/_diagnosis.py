@@ -1,0 +1,89 @@
+"""Why XᵀX is singular, or nearly so, in the user's terms."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastlr import _fastlr
+from fastlr._errors import listing
+from fastlr._fastlr import Solution
+from fastlr._types import Basis, Schema
+
+NEARLY_DEPENDENT = 1e6
+_EXPLAINED = 3  # dependencies that a message spells out
+
+
+class _Dependency(NamedTuple):
+    term: int
+    members: list[int]
+    has_constant: bool
+
+
+def _find_dependencies(solution: Solution) -> list[_Dependency]:
+    """In column order, and among the raw terms rather than the centred ones."""
+    model, basis, relations = solution.model, solution.basis, solution.dependencies
+    if solution.rows < model.terms:
+        return []
+    model = model._replace(targets=len(relations))
+    plain = Basis.plain(model.features + model.targets)
+    centre = np.append(basis.centre[: model.features], np.zeros(model.targets))
+    raw = _fastlr.coefficients(model, plain._replace(centre=centre), relations)
+    # What each raw coefficient would be if nothing cancelled.
+    gross = _fastlr.coefficients(model, plain._replace(centre=-abs(centre)), abs(relations))
+    gross[:, 0] += 1
+    matters = abs(raw) > 64 * basis.epsilon[: model.features].max(initial=0) * gross
+    dependent = solution.order[len(solution.order) - len(relations) :].tolist()
+    return sorted(
+        _Dependency(term, [j for j in np.flatnonzero(row[1:]).tolist() if j != term], bool(row[0]))
+        for term, row in zip(dependent, matters, strict=True)
+    )
+
+
+def dependencies(solution: Solution, names: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
+    return {
+        names[term]: tuple(names[member] for member in members)
+        for term, members, _ in _find_dependencies(solution)
+    }
+
+
+def diagnose(solution: Solution, schema: Schema) -> str:
+    """The text of the RankWarning for a solution of short rank or high condition."""
+    model = solution.model
+    if solution.rank == model.terms:
+        shares = abs(solution.weakest)
+        names = [schema.term_name(j) for j in np.flatnonzero(shares > shares.max() / 10)]
+        return (
+            f"{listing(names)} are nearly dependent (condition number {solution.condition:.1e}), "
+            f"so small changes in the data move their coefficients a lot. The fit is accurate for "
+            f"the data as given; to steady it, drop a column or set ridge."
+        )
+    outcome = f"so rank is {solution.rank:,} of {model.terms:,}. The fit is the one of least norm"
+    if solution.rows < model.terms + model.intercept:
+        rows = f"{solution.rows:,} rows are" if solution.rows > 1 else "One row is"
+        unknowns = f"{model.terms:,} columns" + " and an intercept" * model.intercept
+        return f"{rows} too few for {unknowns}, {outcome}; add rows, drop columns or set ridge."
+
+    found = _find_dependencies(solution)
+    causes = [_cause(dependency, schema, model.intercept) for dependency in found[:_EXPLAINED]]
+    if len(found) > _EXPLAINED:
+        causes.append(f"{len(found) - _EXPLAINED:,} more are redundant (see Fit.dependencies)")
+    message = f"{'; '.join(causes)}, {outcome}; drop a column or set ridge."
+    if any(_is_ones(solution, term) for term, members, _ in found if not members):
+        message += " If the column of ones is your own intercept, pass intercept=False."
+    return message
+
+
+def _is_ones(solution: Solution, term: int) -> bool:
+    model, basis = solution.model, solution.basis
+    return model.intercept and term < model.features and basis.centre[term] == basis.scale[term]
+
+
+def _cause(dependency: _Dependency, schema: Schema, intercept: bool) -> str:
+    name = repr(schema.term_name(dependency.term))
+    if not dependency.members:
+        return f"{name} is {'constant' if intercept else 'all zeros'}"
+    others = listing([schema.term_name(member) for member in dependency.members])
+    kind = "multiple" if len(dependency.members) == 1 else "combination"
+    return f"{name} is a {kind} of {others}" + " plus a constant" * dependency.has_constant

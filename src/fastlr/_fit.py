@@ -1,0 +1,61 @@
+"""Least squares in one call."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fastlr._diagnosis import NEARLY_DEPENDENT, diagnose
+from fastlr._errors import RankWarning, warn
+from fastlr._inputs import check_system, read, read_ridge
+from fastlr._model import Fit
+
+
+def fit(
+    X: Any,
+    y: Any,
+    *,
+    weights: Any = None,
+    intercept: bool = True,
+    ridge: float = 0.0,
+    degree: int = 1,
+    missing: str = "raise",
+) -> Fit:
+    """Fit a linear model by least squares, in as much precision as the data needs.
+
+    Parameters
+    ----------
+    X : array_like or sparse array of shape (m, n) or (m,)
+        Real, integer or boolean, in any memory layout. It is neither copied nor changed.
+    y : array_like of shape (m,) or (m, k)
+    weights : array_like of shape (m,), optional
+        Precision weights. A row of weight zero is absent, whatever it holds.
+    intercept : bool, default True
+    ridge : float, default 0.0
+        Adds ``ridge * sum(coef**2)`` to the sum of squares. The intercept is not penalised.
+    degree : int, default 1
+        Fit all powers and interactions of the features up to this degree.
+    missing : {"raise", "drop"}, default "raise"
+        What to do with a row that has a NaN or a masked value. Infinity is always refused.
+
+    Returns
+    -------
+    Fit
+
+    Warns
+    -----
+    RankWarning
+        Without a ridge, if columns are dependent or nearly so. Where they are dependent, `coef`
+        is the solution of least norm.
+
+    Examples
+    --------
+    >>> fastlr.fit([[0, 0], [1, 0], [0, 1], [1, 1]], [1, 3, 4, 6]).theta
+    array([1., 2., 3.])
+    """
+    ridge = read_ridge(ridge)
+    design = read(X, y, weights, intercept, degree, missing)
+    check_system(min(design.rows, design.terms))
+    solution = design.fit(ridge)
+    if solution.condition > NEARLY_DEPENDENT and not ridge:
+        warn(diagnose(solution, design.schema), RankWarning)
+    return Fit(solution, design.schema, design.single_target, design.drop_missing, ridge)

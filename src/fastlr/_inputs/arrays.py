@@ -1,0 +1,109 @@
+"""Array-likes as columns that the core can read where they lie."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy import ndarray
+
+from fastlr._types import Columns, Floats, Source
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_READABLE = frozenset(map(np.dtype, "?bhilqBHILQefdg"))
+_UNREADABLE = {"c": "complex numbers", "M": "dates", "m": "durations", "V": "records"}
+
+
+def read_columns(values: Any, name: str, one_row_of: int = 1) -> Columns:
+    """One or two dimensions of real numbers. A vector of length `one_row_of` is a row."""
+    mask = None
+    if type(values) is not ndarray or values.dtype not in _READABLE:
+        if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(values):
+            from fastlr._inputs.sparse import read_sparse
+
+            if name == "X":
+                return read_sparse(values, one_row_of)
+            values = values.toarray()
+        mask = _mask_of(values)
+        values = as_numbers(values, name)
+    array: NDArray[Any] = values
+    if array.ndim == 1:
+        if len(array) == one_row_of != 1:
+            array = array[None]
+    elif array.ndim != 2:
+        raise ValueError(
+            f"{name} needs one or two dimensions, but has {array.ndim} (shape {array.shape})."
+        )
+    if mask is None:
+        return array
+    return [Source(array, (len(array), width_of(array)), mask=mask.reshape(array.shape))]
+
+
+def width_of(columns: Columns) -> int:
+    if type(columns) is ndarray:
+        return columns.shape[1] if columns.ndim == 2 else 1
+    return sum(source.shape[1] for source in columns if not source.first_row)
+
+
+def as_numbers(values: Any, name: str) -> NDArray[Any]:
+    """An array of any shape with a type that the core reads. Ignores a mask."""
+    if values is None:
+        raise TypeError(f"{name} is None, not an array of numbers.")
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{name} is not rectangular: {error}") from None
+    kind = array.dtype.kind
+    if kind in "biuf":
+        return array.astype(array.dtype.newbyteorder("="), copy=False)
+    if kind in _UNREADABLE:
+        raise TypeError(f"{name} holds {_UNREADABLE[kind]} ({array.dtype}), not real numbers.")
+    # NumPy turns a whole list into text if one cell is, so look at the cells as they were.
+    return _from_objects(np.asarray(values, dtype=object), name)
+
+
+def finite_floats(values: Any, name: str) -> Floats:
+    """A small input, such as theta, as contiguous float64 with no missing or infinite value."""
+    array = np.require(as_numbers(values, name), np.float64, "CA")
+    mask = _mask_of(values)
+    bad = ~np.isfinite(array) if mask is None else mask | ~np.isfinite(array)
+    if bad.any():
+        place = tuple(np.argwhere(bad)[0])
+        kind = "an infinite" if np.isinf(array[place]) else "a missing"
+        raise ValueError(f"{name} has {kind} value{_place(place)}.")
+    return array
+
+
+def _place(index: tuple[int, ...]) -> str:
+    words = ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column"), index, strict=False))
+    return f" in {words}" if words else ""
+
+
+def _mask_of(values: Any) -> NDArray[np.bool_] | None:
+    if "numpy.ma" not in sys.modules:
+        return None
+    if isinstance(values, list | tuple) and any(map(np.ma.isMaskedArray, values)):
+        return np.array([np.ma.getmaskarray(row) for row in values])
+    mask = np.ma.getmask(values) if np.ma.isMaskedArray(values) else None
+    return mask if isinstance(mask, ndarray) and mask.ndim else None
+
+
+def _from_objects(cells: NDArray[Any], name: str) -> Floats:
+    if not cells.ndim:
+        raise TypeError(f"{name} must be an array of numbers, not {type(cells.item()).__name__}.")
+    numbers = np.empty(cells.shape)
+    absent = getattr(sys.modules.get("pandas"), "NA", None)
+    for index, cell in np.ndenumerate(cells):
+        try:
+            if isinstance(cell, str | bytes | np.complexfloating):
+                raise TypeError
+            numbers[index] = np.nan if cell is None or cell is absent else float(cell)
+        except (TypeError, ValueError, OverflowError):
+            kind = "text" if isinstance(cell, str | bytes) else f"a {type(cell).__name__} value"
+            raise TypeError(
+                f"{name} has {kind}{_place(index)} ({cell!r:.40}), where a real number is needed."
+            ) from None
+    return numbers

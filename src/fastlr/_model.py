@@ -1,0 +1,236 @@
+"""A fitted model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fastlr import _diagnosis
+from fastlr._fastlr import Design, Solution
+from fastlr._inputs import read_like
+from fastlr._types import Floats, Schema
+
+T = TypeVar("T")
+
+
+class Fit:
+    """A fitted linear model. It is immutable and holds no training rows.
+
+    With k targets, attributes gain a last axis of length k, as NumPy's do.
+
+    Examples
+    --------
+    >>> model = fastlr.fit([1, 2, 3], [3, 5, 7])
+    >>> model
+    Fit(intercept=1, x0=2; n_rows=3, r2=1, method='cholesky')
+    >>> model.predict([10])
+    array([21.])
+    """
+
+    __module__ = "fastlr"
+    __slots__ = ("_cache", "_drop_missing", "_ridge", "_schema", "_single_target", "_solution")
+
+    def __init__(
+        self,
+        solution: Solution,
+        schema: Schema,
+        single_target: bool,
+        drop_missing: bool,
+        ridge: float,
+    ) -> None:
+        self._solution = solution
+        self._schema = schema
+        self._single_target = single_target
+        self._drop_missing = drop_missing
+        self._ridge = ridge
+        self._cache: dict[str, Any] = {}
+
+    def _cached(self, key: str, compute: Callable[[], T]) -> T:
+        if key not in self._cache:
+            self._cache[key] = compute()
+        value: T = self._cache[key]
+        return value
+
+    def _per_target(self, values: Floats) -> Any:
+        """From one row per target to the shapes that users see."""
+        if not self._single_target:
+            return values.T
+        return values[0] if values.ndim > 1 else values.item()
+
+    @property
+    def coef(self) -> Floats:
+        """The coefficients, one per name."""
+        coef: Floats = self._per_target(self._solution.theta[:, 1:])
+        return coef
+
+    @property
+    def intercept(self) -> Any:
+        """The intercept, or 0.0 if none was fitted."""
+        return self._per_target(self._solution.theta[:, 0])
+
+    @property
+    def theta(self) -> Floats:
+        """The intercept, if one was fitted, then `coef`."""
+        first = 0 if self._solution.model.intercept else 1
+        theta: Floats = self._per_target(self._solution.theta[:, first:])
+        return theta
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The name of each coefficient."""
+        terms = range(self._solution.model.terms)
+        return self._cached("names", lambda: tuple(map(self._schema.term_name, terms)))
+
+    @property
+    def rank(self) -> int | None:
+        """The rank of the features, centred if there is an intercept, before any ridge."""
+        return self._solution.rank
+
+    @property
+    def cond(self) -> float | None:
+        """Their estimated condition number, each scaled to unit norm. Infinite if rank is short."""
+        return self._solution.condition
+
+    @property
+    def method(self) -> str:
+        """What ran: "cholesky", "pinv" or "gd"."""
+        unique = self._ridge or self._solution.rank == self._solution.model.terms
+        return "cholesky" if unique else "pinv"
+
+    @property
+    def dependencies(self) -> Mapping[str, tuple[str, ...]]:
+        """Each dependent column, and those that it is a combination of."""
+        return MappingProxyType(_diagnosis.dependencies(self._solution, self.names))
+
+    @property
+    def n_rows(self) -> int:
+        """The rows used: not those of weight zero, nor the dropped ones."""
+        return self._solution.rows
+
+    @property
+    def n_dropped(self) -> int:
+        """The rows left out for a missing value."""
+        return self._solution.dropped
+
+    @property
+    def rss(self) -> Any:
+        """The weighted sum of squared residuals."""
+        with np.errstate(over="ignore"):
+            return self._per_target(residual_norm(self._solution) ** 2)
+
+    @property
+    def r2(self) -> Any:
+        """R², uncentred without an intercept."""
+        return self._per_target(r_squared(self._solution.residual_norm, self._solution.total_norm))
+
+    def predict(self, X: Any) -> Floats:
+        """Predict the targets for new rows.
+
+        Parameters
+        ----------
+        X : array_like, sparse array or table
+            The raw features, as for `fit`. With n > 1 features, a vector of length n is one row.
+
+        Returns
+        -------
+        ndarray of shape (m,) or (m, k)
+            NaN in a row with a missing value, if the fit had ``missing="drop"``.
+
+        Examples
+        --------
+        >>> fastlr.fit([1, 2, 3], [1, 4, 9], degree=2).predict([4, 5])
+        array([16., 25.])
+        """
+        design = read_like(self._schema, X, drop_missing=self._drop_missing)
+        return self._solution.predict(design, self._single_target)
+
+    def score(self, X: Any, y: Any, *, weights: Any = None) -> Any:
+        """R² on these rows, uncentred if the fit has no intercept.
+
+        Parameters
+        ----------
+        X, y, weights
+            As for `fit`.
+
+        Returns
+        -------
+        float, or ndarray of shape (k,)
+
+        Examples
+        --------
+        >>> fastlr.fit([1, 2, 3], [3, 5, 7]).score([0, 1], [1, 3])
+        1.0
+        """
+        solution = self._solution
+        design = read_like(
+            self._schema, X, y, weights, self._drop_missing, solution.model.intercept
+        )
+        if design.model.targets != solution.model.targets:
+            raise ValueError(
+                f"y has {design.model.targets} columns, but the fit has {solution.model.targets}."
+            )
+        return self._per_target(r_squared(*_norms(design, solution)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuild, (
+            self._solution.parts(),
+            self._schema,
+            self._single_target,
+            self._drop_missing,
+            self._ridge,
+        )
+
+    def __repr__(self) -> str:
+        model = self._solution.model
+        if model.targets > 1:
+            values, r2 = [f"{model.terms} terms, {model.targets} targets"], ""
+        else:
+            theta, shown = self._solution.theta[0], min(model.terms, 6)
+            values = [f"intercept={theta[0]:.6g}"] * model.intercept
+            values += [f"{self._schema.term_name(j):.30}={theta[1 + j]:.6g}" for j in range(shown)]
+            values += [f"and {model.terms - shown} more"] * (model.terms > shown)
+            r2 = f"r2={np.ravel(self.r2)[0]:.6g}, "
+        return (
+            f"{type(self).__name__}({', '.join(values)}; "
+            f"n_rows={self.n_rows}, {r2}method={self.method!r})"
+        )
+
+
+def _rebuild(parts: dict[str, Any], *rest: Any) -> Fit:
+    return Fit(Solution(**parts), *rest)
+
+
+def residual_norm(solution: Solution) -> Floats:
+    """The root of each target's rss, in the user's units."""
+    basis = solution.basis
+    return solution.residual_norm / basis.root_scale / basis.scale[solution.model.features :]
+
+
+def r_squared(residual_norm: Floats, total_norm: Floats) -> Floats:
+    """A constant target scores 1 if it is met and 0 if not, as in scikit-learn."""
+    with np.errstate(all="ignore"):
+        explained = 1 - (residual_norm / total_norm) ** 2
+    return np.where(total_norm == 0, residual_norm == 0, explained)
+
+
+def _norms(design: Design, solution: Solution) -> tuple[Floats, Floats]:
+    """Those of the residuals and of the targets over new rows, in a common unit."""
+    model, fitted, surveyed = solution.model, solution.basis, design.survey()
+    features, k = model.features, model.targets
+    # Features as they were fitted, and targets as these rows need.
+    basis = surveyed._replace(
+        scale=np.append(fitted.scale[:features], surveyed.scale[features:]),
+        centre=np.append(fitted.centre[:features], surveyed.centre[features:]),
+    )
+    ratio = basis.scale[features:] / fitted.scale[features:]
+    relations = solution.relations * ratio[:, None]
+    relations[:, -1] += fitted.centre[features:] * ratio - basis.centre[features:]
+    vectors = np.hstack([relations[:, :-1], -np.eye(k), relations[:, -1:]])
+    squares = design.multiply_twice(basis, vectors)[1]
+    summary = design.summarize(basis)
+    targets = slice(model.terms, -1)
+    variances = summary.mean_square[targets] - model.intercept * summary.mean[targets] ** 2
+    return np.sqrt(squares), np.sqrt(summary.weight * variances.clip(0))

@@ -1,0 +1,152 @@
+"""Threads and the instruction set."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+from numbers import Integral
+from typing import NamedTuple
+
+import numpy as np
+import threadpoolctl
+
+from fastlr import _fastlr
+from fastlr._errors import warn
+
+VERSION = "0.1.0"
+_ISAS = ("baseline", "avx2", "avx512")
+_MOST_THREADS = 1024
+
+
+def set_num_threads(count: int) -> None:
+    """Set how many threads a call may use. Results do not depend on it, to the last bit.
+
+    Parameters
+    ----------
+    count : int
+
+    Examples
+    --------
+    >>> fastlr.set_num_threads(fastlr.get_num_threads())
+    """
+    if not isinstance(count, Integral):
+        raise TypeError(f"The number of threads must be an integer, not {count!r}.")
+    if not 1 <= count <= _MOST_THREADS:
+        raise ValueError(f"The number of threads must be from 1 to {_MOST_THREADS}, not {count}.")
+    _fastlr.set_threads(count)
+
+
+def get_num_threads() -> int:
+    """How many threads a call may use.
+
+    At import this is ``FASTLR_NUM_THREADS``, else ``OMP_NUM_THREADS``, else the number of
+    processors that the process's affinity and container quota allow.
+
+    Returns
+    -------
+    int
+
+    Examples
+    --------
+    >>> fastlr.get_num_threads() >= 1
+    True
+    """
+    return _fastlr.get_threads()
+
+
+def show_config() -> None:
+    """Print the version, the instruction set and the number of threads.
+
+    Examples
+    --------
+    >>> fastlr.show_config()  # doctest: +ELLIPSIS
+    fastlr ...
+    instruction set: ...
+    threads: ...
+    """
+    print(f"fastlr {VERSION}, NumPy {np.__version__}, Python {sys.version.split()[0]}")
+    available = ", ".join(_fastlr.available_isas())
+    print(f"instruction set: {_fastlr.get_isa()} (available: {available})")
+    print(f"threads: {get_num_threads()}")
+
+
+class Limits(NamedTuple):
+    bytes_per_second: float
+    flops_per_second: float
+
+
+def machine_limits() -> Limits:
+    """Measure the read bandwidth and the peak float64 rate, with fastlr's threads and kernels.
+
+    It takes about a second and 512 MB.
+
+    Returns
+    -------
+    Limits
+        The named pair ``(bytes_per_second, flops_per_second)``.
+
+    Examples
+    --------
+    >>> fastlr.machine_limits().flops_per_second > 1e6
+    True
+    """
+    return Limits(*_fastlr.measure_limits())
+
+
+def _words(path: str) -> list[str]:
+    try:
+        with open(path) as file:
+            return file.read().split()
+    except OSError:
+        return []
+
+
+def _container_quota(root: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup") -> float:
+    """The processors that Linux control groups allow, version 1 or 2."""
+    limits = [_words(f"{root}/cpu/cpu.cfs_quota_us") + _words(f"{root}/cpu/cpu.cfs_period_us")]
+    group = next((line[3:] for line in _words(membership) if line.startswith("0::")), "")
+    parts = group.rstrip("/").split("/")
+    limits += [_words(f"{root}{'/'.join(parts[: i + 1])}/cpu.max") for i in range(len(parts))]
+    quotas = [
+        int(pair[0]) / int(pair[1]) for pair in limits if len(pair) == 2 and pair[0].isdigit()
+    ]
+    return min(quotas, default=math.inf)
+
+
+def _default_threads() -> int:
+    for name in ("FASTLR_NUM_THREADS", "OMP_NUM_THREADS"):
+        value = os.environ.get(name, "").partition(",")[0].strip()
+        if value.isdecimal() and int(value):
+            return min(int(value), _MOST_THREADS)
+    processors = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return math.ceil(min(processors, _container_quota(), _MOST_THREADS))
+
+
+def _default_isa() -> str:
+    available = _fastlr.available_isas()
+    wanted = os.environ.get("FASTLR_ISA", "").strip().lower()
+    wanted = "baseline" if wanted in ("sse2", "neon") else wanted
+    if wanted and wanted not in _ISAS:
+        warn(f"FASTLR_ISA={wanted!r} is not one of {_ISAS}, and is ignored.", RuntimeWarning)
+    return wanted if wanted in available else available[-1]
+
+
+class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
+    user_api = internal_api = "fastlr"
+    filename_prefixes = ("_fastlr",)
+    check_symbols = ("flr_set_threads",)
+
+    def get_num_threads(self) -> int:
+        return _fastlr.get_threads()
+
+    def set_num_threads(self, num_threads: int) -> None:
+        _fastlr.set_threads(min(num_threads, _MOST_THREADS))
+
+    def get_version(self) -> str:
+        return VERSION
+
+
+_fastlr.set_threads(_default_threads())
+_fastlr.set_isa(_default_isa())
+threadpoolctl.register(_Controller)

@@ -1,0 +1,118 @@
+"""The plain data that passes between the Python layers and the binding."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Floats: TypeAlias = "NDArray[np.float64]"
+
+
+class Layout(IntEnum):
+    """`flr_layout`"""
+
+    DENSE = 0
+    LEVELS = 1
+    CSR = 2
+    CSC = 3
+
+
+class Source(NamedTuple):
+    """`flr_source`. One with `first_row` above zero continues the variables of the one before."""
+
+    values: NDArray[Any]
+    shape: tuple[int, int]
+    layout: Layout = Layout.DENSE
+    first_row: int = 0
+    mask: NDArray[np.bool_] | None = None
+    first_level: int = 0
+    starts: NDArray[Any] | None = None
+    indices: NDArray[Any] | None = None
+
+
+Columns: TypeAlias = "NDArray[Any] | list[Source]"
+
+
+class Schema(NamedTuple):
+    """What the features are, and the terms made of them."""
+
+    width: int
+    factors: NDArray[np.int32] | None = None
+    """`flr_model.factors`"""
+    labels: tuple[str, ...] | None = None
+    """The features' names, unless they came from an array."""
+
+    def term_name(self, term: int) -> str:
+        factors = [term] if self.factors is None else [f for f in self.factors[term] if f >= 0]
+        powers = ((feature, len(list(run))) for feature, run in groupby(factors))
+        return "*".join(
+            (self.labels[feature] if self.labels else f"x{feature}") + f"^{power}" * (power > 1)
+            for feature, power in powers
+        )
+
+
+class Model(NamedTuple):
+    """`flr_model`"""
+
+    features: int
+    targets: int
+    factors: NDArray[np.int32] | None
+    intercept: bool
+
+    @property
+    def terms(self) -> int:
+        return self.features if self.factors is None else len(self.factors)
+
+    def _key(self) -> tuple[object, ...]:
+        factors = None if self.factors is None else self.factors.tobytes()
+        return self.features, self.targets, self.terms, factors, self.intercept
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Model) and self._key() == other._key()
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
+class Basis(NamedTuple):
+    """`flr_basis`"""
+
+    scale: Floats
+    centre: Floats
+    epsilon: Floats
+    root_scale: float
+
+    @classmethod
+    def plain(cls, variables: int) -> Basis:
+        """The basis in which Z holds the data as given."""
+        return cls(np.ones(variables), np.zeros(variables), np.zeros(variables), 1.0)
+
+
+class Moments(NamedTuple):
+    """`flr_moments`"""
+
+    model: Model
+    basis: Basis
+    gram: Floats
+    """Z'Z as a high and a low half, of shape (2, width, width)."""
+    noise: float
+    rows: int
+    dropped: int
+
+
+class ColumnSummary(NamedTuple):
+    """`flr_summary`"""
+
+    low: Floats
+    high: Floats
+    mean: Floats
+    mean_square: Floats
+    weight: float
+    rows: int
+    dropped: int
