@@ -77,8 +77,9 @@ flr_status flr_write_terms(flr_context *context, const flr_design *design, doubl
     ptrdiff_t count = design->model.terms, lanes = context->kernels->lanes, rows, columns;
     flr_streaming_block(design, count + 1, &rows, &columns);
     flr_basis basis;
-    flr_reader *reader = flr_open_readers(context, design, &basis, 1, rows, columns, false).each;
     FLR_TRY(flr_plain_basis(context, &design->model, &basis));
+    flr_reader *reader = flr_open_readers(context, design, &basis, 1, rows, columns, false).each;
+    FLR_TRY(context->status);
     const flr_block *block = &reader->block;
     for (ptrdiff_t row = 0; row < design->rows && !flr_stopped(context, 0); row += rows) {
         flr_turn_to(reader, row, flr_min(rows, design->rows - row));

@@ -45,7 +45,7 @@ typedef struct {
     const struct flr_kernels *kernels;
     struct flr_allocation *heap;
     size_t used;
-    char small[32768];
+    char small[49152];
 } flr_context;
 
 /* `interrupted` may be NULL. It is polled a few times a second, on the calling thread only. */

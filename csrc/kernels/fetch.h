@@ -1,17 +1,20 @@
 /* Runs of the user's values as float64: conversion, masks, indicators and weights. */
 
+FLR_INLINE double read_part(flr_type type, bool remainder, const char *address) {
+    return remainder ? flr_read_remainder(type, address) : flr_read(type, address);
+}
+
 FLR_INLINE void convert_as(flr_type type, bool remainders, const char *start, ptrdiff_t step,
                            const int64_t *order, ptrdiff_t count, double *restrict out) {
-    double (*read)(flr_type, const char *) = remainders ? flr_read_remainder : flr_read;
     if (order) {
         for (ptrdiff_t i = 0; i < count; i++)
-            out[i] = read(type, start + order[i] * step);
+            out[i] = read_part(type, remainders, start + order[i] * step);
     } else if (type == FLR_FLOAT32 && step == sizeof(float)) {
         for (ptrdiff_t i = 0; i < count; i++)
-            out[i] = read(type, start + i * (ptrdiff_t)sizeof(float));
+            out[i] = read_part(type, remainders, start + i * (ptrdiff_t)sizeof(float));
     } else {
         _Pragma("GCC unroll 4") for (ptrdiff_t i = 0; i < count; i++) {
-            out[i] = read(type, start + i * step);
+            out[i] = read_part(type, remainders, start + i * step);
         }
     }
 }
@@ -113,10 +116,12 @@ static const double *fetch(const flr_design *design, ptrdiff_t variable, ptrdiff
     return fetch_part(design, variable, row, count, false, scratch);
 }
 
-/* What fetch rounded away, or NULL if the variable's type fits float64. */
+/* What fetch rounded away to give `values`, or NULL if nothing. */
 static const double *fetch_remainders(const flr_design *design, ptrdiff_t variable, ptrdiff_t row,
-                                      ptrdiff_t count, double *scratch) {
-    if (!flr_outgrows_double(flr_source_at(design, variable, 0)->values.type))
+                                      ptrdiff_t count, const double *values, double *scratch) {
+    flr_type type = flr_source_at(design, variable, 0)->values.type;
+    if (!flr_outgrows_double(type) ||
+        (type != FLR_LONG_DOUBLE && dot_plain(values, values, count) < 0x1p106))
         return NULL;
     return fetch_part(design, variable, row, count, true, scratch);
 }
@@ -153,7 +158,7 @@ FLR_INLINE bool all_finite(const char *values, bool floats, ptrdiff_t count) {
     vec sum = {0};
     ptrdiff_t size = floats ? sizeof(float) : sizeof(double), i = 0;
     for (; i + LANES <= count; i += LANES)
-        sum += 0 * (floats ? vec_load_floats(values + i * size) : vec_load(values + i * size));
+        sum += 0 * vec_load_as(floats, values + i * size);
     double total = vec_total(sum);
     for (; i < count; i++)
         total += 0 * flr_read(floats ? FLR_FLOAT32 : FLR_FLOAT64, values + i * size);

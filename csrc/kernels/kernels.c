@@ -1,11 +1,13 @@
 /* The table of kernels for the instruction set FLR_ISA. The build compiles this once for each. */
 #include "simd.h"
 
+/* clang-format off */
+#include "vectors.h"
 #include "fetch.h"
 #include "pack.h"
 #include "products.h"
 #include "tile.h"
-#include "vectors.h"
+/* clang-format on */
 
 /* Several streams at once draw more from memory than one does. */
 static double read_all(const double *values, ptrdiff_t count) {
@@ -49,6 +51,8 @@ const flr_kernels TABLE(FLR_ISA) = {
     .cross = cross,
     .multiply = multiply,
     .multiply_transposed = multiply_transposed,
+    .multiply_data = multiply_data,
+    .multiply_data_transposed = multiply_data_transposed,
     .summarize = summarize,
     .solve_block = solve_block,
     .dot = dot,

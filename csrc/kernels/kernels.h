@@ -2,6 +2,7 @@
 #ifndef FLR_KERNELS_H
 #define FLR_KERNELS_H
 
+#include "basis.h"
 #include "dd.h"
 #include "fastlr.h"
 #include "sources.h"
@@ -13,7 +14,7 @@ enum {
 
 /* A block of Z in panels of `lanes` columns, each stored row by row: cell (r, c) is at
  * (c / lanes) * panel_step + r * lanes + c % lanes. Rows are padded with zeros to a whole group,
- * and columns to a whole panel. A block with a lo is double-double, and so is all work on it. */
+ * and columns to a whole panel. Work on a block is double-double if its result has a lo. */
 typedef struct {
     flr_vector cells;
     ptrdiff_t rows, columns, panel_step;
@@ -31,10 +32,11 @@ typedef struct {
     ptrdiff_t rate;
 } flr_prefetch;
 
-/* One worker's means to pack blocks. */
+/* One worker's means to read Z. */
 typedef struct {
     const flr_design *design;
     const flr_basis *basis;
+    bool as_given;   /* a promise that the basis changes nothing */
     double *scratch; /* flr_pack_scratch doubles */
     flr_prefetch prefetch;
 } flr_packer;
@@ -76,6 +78,13 @@ typedef struct flr_kernels {
                      flr_prefetch *prefetch);
     void (*multiply_transposed)(const flr_block *block, flr_vector products, flr_vector sums,
                                 flr_prefetch *prefetch);
+
+    /* The same in float64, straight from the data: one vector is not worth packing for. Rows are
+     * not weighted, but with `masked` those whose product is zero may hold anything. */
+    void (*multiply_data)(flr_packer *packer, ptrdiff_t row, ptrdiff_t rows, const double *vector,
+                          double *products);
+    void (*multiply_data_transposed)(flr_packer *packer, ptrdiff_t row, ptrdiff_t rows,
+                                     const double *products, bool masked, double *sums);
 
     /* Fold the rows with a non-zero share into the arrays of `summary`, padded like the block. */
     void (*summarize)(const flr_block *block, const double *shares, const flr_summary *summary);

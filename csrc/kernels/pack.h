@@ -3,6 +3,14 @@
 
 static const double ZEROS[FLR_MOST_ROWS];
 
+/* Whole panels that a source holds row by row, as float64 or float32. A plain block is one too. */
+typedef struct {
+    const char *start;
+    ptrdiff_t columns, row_step, panel_step; /* steps in bytes */
+    bool floats;
+    const double *scale, *centre;
+} row_panels;
+
 /* One column on its way into a panel: its cells will be (values + remainders) * scale - centre. */
 typedef struct {
     const double *values, *remainders;
@@ -22,53 +30,63 @@ FLR_INLINE void put(flr_vector cells, ptrdiff_t at, bool precise, vec values, ve
         vec_store(cells.hi + at, vec_fma(values, scale, -centre));
 }
 
-FLR_INLINE void copy_rows_as(flr_packer *packer, const char *start, ptrdiff_t row_step,
-                             ptrdiff_t variable, flr_block block, bool floats, bool precise) {
-    const double *scales = packer->basis->scale + variable;
-    const double *centres = packer->basis->centre + variable;
-    ptrdiff_t size = floats ? sizeof(float) : sizeof(double);
-    flr_prefetch prefetch = packer->prefetch;
-    for (ptrdiff_t r = 0; r < block.rows; r += FLR_ROW_GROUP) {
-        ptrdiff_t at = r * LANES, left = block.rows - r;
-        for (ptrdiff_t c = 0; c < block.columns; c += LANES, at += block.panel_step) {
-            vec scale = vec_load(scales + c), centre = vec_load(centres + c);
-            const char *from = start + r * row_step + c * size;
-            prefetch_step(&prefetch);
-            UNROLL for (int i = 0; i < FLR_ROW_GROUP; i++) {
-                if (__builtin_expect(i >= left, 0))
-                    break;
-                const char *cell = from + i * row_step;
-                put(block.cells, at + i * LANES, precise,
-                    floats ? vec_load_floats(cell) : vec_load(cell), scale, centre);
-            }
-        }
-    }
-    packer->prefetch = prefetch;
+/* The panels among `columns` from `column` on that one source holds row by row. May be none. */
+static row_panels find_panels(const flr_packer *packer, ptrdiff_t row, ptrdiff_t rows,
+                              ptrdiff_t column, ptrdiff_t columns) {
+    const flr_design *design = packer->design;
+    bool possible = !design->model.factors && column + LANES <= design->model.features;
+    const flr_source *source = possible ? row_major_source(design, column, row, rows) : NULL;
+    if (!source)
+        return (row_panels){0};
+    ptrdiff_t available = source->first_variable + source->variables - column;
+    return (row_panels){address_of(design, source, column, row),
+                        (available < columns ? available : columns) / LANES * LANES,
+                        source->values.row_step,
+                        LANES * source->values.column_step,
+                        source->values.type == FLR_FLOAT32,
+                        packer->basis->scale + column,
+                        packer->basis->centre + column};
 }
 
-/* Pack the whole panels at the start of `block` that one row-major source holds. Returns the count
- * of their columns. */
-static ptrdiff_t pack_from_rows(flr_packer *packer, ptrdiff_t row, ptrdiff_t column,
-                                flr_block block) {
-    const flr_design *design = packer->design;
-    if (design->model.factors || column + LANES > design->model.features)
-        return 0;
-    const flr_source *source = row_major_source(design, column, row, block.rows);
-    if (!source)
-        return 0;
-    ptrdiff_t available = source->first_variable + source->variables - column;
-    block.columns = (available < block.columns ? available : block.columns) / LANES * LANES;
+FLR_INLINE void copy_group(const row_panels *from, const char *source, ptrdiff_t column, int rows,
+                           flr_vector target, bool floats, bool precise) {
+    vec scale = vec_load(from->scale + column), centre = vec_load(from->centre + column);
+    ptrdiff_t step = from->row_step;
+    UNROLL for (int i = 0; i < FLR_ROW_GROUP; i++) {
+        if (i < rows)
+            put(target, i * LANES, precise, vec_load_as(floats, source + i * step), scale, centre);
+    }
+}
 
-    const char *start = address_of(design, source, column, row);
-    ptrdiff_t step = source->values.row_step;
-    bool floats = source->values.type == FLR_FLOAT32;
-    if (block.cells.lo)
-        copy_rows_as(packer, start, step, column, block, floats, true);
-    else if (floats)
-        copy_rows_as(packer, start, step, column, block, true, false);
+FLR_INLINE void copy_panels_as(flr_prefetch *shared, row_panels from, flr_block block, bool floats,
+                               bool precise) {
+    flr_prefetch prefetch = *shared;
+    for (ptrdiff_t r = 0; r < block.rows; r += FLR_ROW_GROUP) {
+        const char *source = from.start + r * from.row_step;
+        ptrdiff_t at = r * LANES, left = block.rows - r;
+        for (ptrdiff_t c = 0; c < from.columns; c += LANES) {
+            flr_vector target = {block.cells.hi + at, precise ? block.cells.lo + at : NULL};
+            prefetch_step(&prefetch);
+            if (left >= FLR_ROW_GROUP)
+                copy_group(&from, source, c, FLR_ROW_GROUP, target, floats, precise);
+            else
+                copy_group(&from, source, c, (int)left, target, floats, precise);
+            source += from.panel_step;
+            at += block.panel_step;
+        }
+    }
+    *shared = prefetch;
+}
+
+static void copy_panels(flr_prefetch *prefetch, const row_panels *from, const flr_block *block) {
+    if (block->cells.lo && from->floats)
+        copy_panels_as(prefetch, *from, *block, true, true);
+    else if (block->cells.lo)
+        copy_panels_as(prefetch, *from, *block, false, true);
+    else if (from->floats)
+        copy_panels_as(prefetch, *from, *block, true, false);
     else
-        copy_rows_as(packer, start, step, column, block, false, false);
-    return block.columns;
+        copy_panels_as(prefetch, *from, *block, false, false);
 }
 
 FLR_INLINE ptrdiff_t padded_rows(ptrdiff_t rows) {
@@ -93,8 +111,9 @@ static column_view view_variable(const flr_packer *packer, ptrdiff_t variable, p
     const flr_design *design = packer->design;
     ptrdiff_t stored = flr_stored_variable(design, variable);
     double *second = scratch + padded_rows(rows);
-    return (column_view){padded(fetch(design, stored, row, rows, scratch), rows, scratch),
-                         padded(fetch_remainders(design, stored, row, rows, second), rows, second),
+    const double *values = fetch(design, stored, row, rows, scratch);
+    const double *remainders = fetch_remainders(design, stored, row, rows, values, second);
+    return (column_view){padded(values, rows, scratch), padded(remainders, rows, second),
                          packer->basis->scale[variable], packer->basis->centre[variable]};
 }
 
@@ -113,7 +132,7 @@ static void cache_features(const flr_packer *packer, ptrdiff_t row, ptrdiff_t ro
         const double *remainders = view.remainders ? view.remainders : ZEROS;
         for (int first = 0; first <= !model->intercept; first++) {
             flr_vector cache = cached_feature(packer, feature, first, rows);
-            for (ptrdiff_t r = 0; r < rows; r += LANES)
+            for (ptrdiff_t r = 0; r < padded_rows(rows); r += LANES)
                 vdd_store(cache, r,
                           centred(vec_load(view.values + r), vec_load(remainders + r),
                                   vec_all(view.scale), vec_all(first ? 0 : view.centre)));
@@ -129,7 +148,7 @@ static column_view view_term(const flr_packer *packer, ptrdiff_t term, ptrdiff_t
     flr_vector out = {scratch, scratch + padded_rows(rows)};
     for (ptrdiff_t k = 1; k < model->degree && factors[k] >= 0; k++, product = out) {
         flr_vector factor = cached_feature(packer, factors[k], false, rows);
-        for (ptrdiff_t r = 0; r < rows; r += LANES) {
+        for (ptrdiff_t r = 0; r < padded_rows(rows); r += LANES) {
             if (precise)
                 vdd_store(out, r,
                           vdd_normalize(vdd_loose_mul(vdd_load(product, r), vdd_load(factor, r))));
@@ -141,15 +160,15 @@ static column_view view_term(const flr_packer *packer, ptrdiff_t term, ptrdiff_t
 }
 
 static column_view view_column(const flr_packer *packer, ptrdiff_t column, ptrdiff_t row,
-                               const flr_block *block, double *scratch) {
+                               ptrdiff_t rows, bool precise, double *scratch) {
     const flr_model *model = &packer->design->model;
     if (column == model->terms + model->targets)
         return (column_view){ZEROS, NULL, 0, -1};
     if (column >= model->terms)
         column += model->features - model->terms;
     else if (model->factors)
-        return view_term(packer, column, block->rows, block->cells.lo, scratch);
-    return view_variable(packer, column, row, block->rows, scratch);
+        return view_term(packer, column, rows, precise, scratch);
+    return view_variable(packer, column, row, rows, scratch);
 }
 
 FLR_INLINE void transpose_as(flr_packer *packer, const column_view views[LANES], flr_block block,
@@ -188,21 +207,31 @@ FLR_INLINE void transpose_as(flr_packer *packer, const column_view views[LANES],
     packer->prefetch = prefetch;
 }
 
-/* Pack the first panel of `block`. */
-static void pack_from_columns(flr_packer *packer, ptrdiff_t row, ptrdiff_t column,
-                              flr_block block) {
-    column_view views[LANES];
+/* View a panel of which `columns` exist. Returns whether any has remainders. */
+static bool view_panel(const flr_packer *packer, ptrdiff_t row, ptrdiff_t rows, ptrdiff_t column,
+                       ptrdiff_t columns, bool precise, column_view views[LANES]) {
     bool remainders = false;
     for (int c = 0; c < LANES; c++) {
-        double *scratch = packer->scratch + 2 * c * padded_rows(block.rows);
-        views[c] = c < block.columns ? view_column(packer, column + c, row, &block, scratch)
-                                     : (column_view){ZEROS, NULL, 0, 0};
+        double *scratch = packer->scratch + 2 * c * padded_rows(rows);
+        views[c] = c < columns ? view_column(packer, column + c, row, rows, precise, scratch)
+                               : (column_view){ZEROS, NULL, 0, 0};
         remainders |= views[c].remainders != NULL;
     }
-    if (block.cells.lo || remainders)
-        transpose_as(packer, views, block, block.cells.lo, remainders);
+    return remainders;
+}
+
+/* Pack the first panel of `block`. */
+static void transpose_panel(flr_packer *packer, ptrdiff_t row, ptrdiff_t column,
+                            const flr_block *block) {
+    column_view views[LANES];
+    bool precise = block->cells.lo;
+    bool remainders = view_panel(packer, row, block->rows, column, block->columns, precise, views);
+    if (remainders)
+        transpose_as(packer, views, *block, precise, true);
+    else if (precise)
+        transpose_as(packer, views, *block, true, false);
     else
-        transpose_as(packer, views, block, false, false);
+        transpose_as(packer, views, *block, false, false);
 }
 
 static void pack(flr_packer *packer, ptrdiff_t row, ptrdiff_t column, const flr_block *block) {
@@ -211,10 +240,12 @@ static void pack(flr_packer *packer, ptrdiff_t row, ptrdiff_t column, const flr_
     for (ptrdiff_t done = 0; done < block->columns;) {
         flr_block rest = {dd_tail(block->cells, done / LANES * block->panel_step), block->rows,
                           block->columns - done, block->panel_step};
-        ptrdiff_t packed = pack_from_rows(packer, row, column + done, rest);
-        if (!packed)
-            pack_from_columns(packer, row, column + done, rest);
-        done += packed ? packed : LANES;
+        row_panels panels = find_panels(packer, row, rest.rows, column + done, rest.columns);
+        if (panels.columns)
+            copy_panels(&packer->prefetch, &panels, &rest);
+        else
+            transpose_panel(packer, row, column + done, &rest);
+        done += panels.columns ? panels.columns : LANES;
     }
     for (ptrdiff_t r = block->rows; r % FLR_ROW_GROUP; r++) {
         for (ptrdiff_t c = 0, at = r * LANES; c < block->columns; c += LANES) {

@@ -1,50 +1,92 @@
 /* Products of a block with vectors, and its column statistics. */
 
-static void multiply_plain(flr_block block, const double *vector, double *products,
-                           flr_prefetch *shared) {
-    flr_prefetch prefetch = *shared;
-    for (ptrdiff_t r = 0; r < block.rows; r += FLR_ROW_GROUP) {
-        vec sums[FLR_ROW_GROUP];
-        UNROLL for (int i = 0; i < FLR_ROW_GROUP; i++) sums[i] = (vec){0};
-        const double *cells = block.cells.hi + r * LANES;
-        for (ptrdiff_t c = 0; c < block.columns; c += LANES, cells += block.panel_step) {
-            prefetch_step(&prefetch);
-            vec factors = vec_load(vector + c);
-            UNROLL for (int i = 0; i < FLR_ROW_GROUP; i++) {
-                sums[i] = vec_fma(vec_load(cells + i * LANES), factors, sums[i]);
-            }
-        }
-        UNROLL for (int i = 0; i < FLR_ROW_GROUP; i += LANES) {
-            vec_store(products + r + i, vec_load(products + r + i) + vec_totals(sums + i));
-        }
+static row_panels panels_of(const flr_block *block) {
+    return (row_panels){.start = (const char *)block->cells.hi,
+                        .columns = block->columns,
+                        .row_step = LANES * sizeof(double),
+                        .panel_step = block->panel_step * (ptrdiff_t)sizeof(double)};
+}
+
+/* Row i of a group in one panel. Rows from `count` on repeat the first, for they may not exist. */
+FLR_INLINE vec load_row(const row_panels *panels, const char *source, ptrdiff_t column, int i,
+                        ptrdiff_t count, bool floats, bool as_given) {
+    vec cells = vec_load_as(floats, source + (i < count ? i : 0) * panels->row_step);
+    return as_given ? cells
+                    : vec_fma(cells, vec_load(panels->scale + column),
+                              -vec_load(panels->centre + column));
+}
+
+FLR_INLINE void multiply_group(const row_panels *panels, ptrdiff_t r, ptrdiff_t count, bool floats,
+                               bool as_given, const double *vector, double *products,
+                               flr_prefetch *prefetch) {
+    vec sums[FLR_ROW_GROUP];
+    UNROLL for (int i = 0; i < FLR_ROW_GROUP; i++) sums[i] = (vec){0};
+    const char *source = panels->start + r * panels->row_step;
+    for (ptrdiff_t c = 0; c < panels->columns; c += LANES, source += panels->panel_step) {
+        prefetch_step(prefetch);
+        vec factors = vec_load(vector + c);
+        UNROLL for (int i = 0; i < FLR_ROW_GROUP; i++) sums[i] = vec_accumulate(
+            load_row(panels, source, c, i, count, floats, as_given), factors, sums[i]);
     }
+    UNROLL for (int part = 0; part < FLR_ROW_GROUP / LANES; part++) {
+        double *out = products + r + part * LANES;
+        vec_store(out, vec_load(out) + vec_totals(sums + part * LANES));
+    }
+}
+
+FLR_INLINE void multiply_panels(row_panels panels, ptrdiff_t rows, bool floats, bool as_given,
+                                const double *vector, double *products, flr_prefetch *shared) {
+    flr_prefetch prefetch = *shared;
+    ptrdiff_t r = 0;
+    for (; r + FLR_ROW_GROUP <= rows; r += FLR_ROW_GROUP)
+        multiply_group(&panels, r, FLR_ROW_GROUP, floats, as_given, vector, products, &prefetch);
+    if (r < rows)
+        multiply_group(&panels, r, rows - r, floats, as_given, vector, products, &prefetch);
     *shared = prefetch;
 }
 
-static void multiply_precise(flr_block block, const double *vector, flr_vector products,
-                             flr_prefetch *shared) {
+static vec panel_norms(const flr_block *block, ptrdiff_t column) {
+    const double *panel = block->cells.hi + column / LANES * block->panel_step;
+    vec sums[FLR_ROW_GROUP] = {0};
+    for (ptrdiff_t r = 0; r < block->rows; r += FLR_ROW_GROUP, panel += FLR_ROW_GROUP * LANES) {
+        UNROLL for (int i = 0; i < FLR_ROW_GROUP; i++) {
+            vec cells = vec_load(panel + i * LANES);
+            sums[i] = vec_fma(cells, cells, sums[i]);
+        }
+    }
+    return vec_sqrt(((sums[0] + sums[1]) + (sums[2] + sums[3])) +
+                    ((sums[4] + sums[5]) + (sums[6] + sums[7])));
+}
+
+FLR_INLINE void multiply_precise(bool has_lo, flr_block block, const double *vector,
+                                 flr_vector products, flr_prefetch *shared) {
+    vec bounds = {0};
+    for (ptrdiff_t c = 0; c < block.columns; c += LANES) {
+        vec sizes = panel_norms(&block, c) * vec_load(vector + c);
+        bounds += vec_select(sizes < 0, -sizes, sizes);
+    }
+    /* In the middle of a binade, so that all lanes round to one grid and add up exactly. */
+    vec anchor = vec_all(6 / flr_unit_scale(vec_total(bounds)));
     flr_prefetch prefetch = *shared;
     for (ptrdiff_t r = 0; r < block.rows; r += LANES) {
         vec hi[LANES], lo[LANES];
-        UNROLL for (int i = 0; i < LANES; i++) hi[i] = lo[i] = (vec){0};
-        for (ptrdiff_t c = 0, at = r * LANES; c < block.columns; c += LANES) {
+        UNROLL for (int i = 0; i < LANES; i++) {
+            hi[i] = anchor;
+            lo[i] = (vec){0};
+        }
+        for (ptrdiff_t c = 0, at = r * LANES; c < block.columns;
+             c += LANES, at += block.panel_step) {
             prefetch_step(&prefetch);
-            vec factors = vec_load(vector + c);
+            vdd factors = {vec_load(vector + c), {0}};
             UNROLL for (int i = 0; i < LANES; i++) {
-                vdd cells = vdd_load(block.cells, at + i * LANES);
-                vec product = cells.hi * factors;
-                vec error =
-                    vec_fma(cells.lo, factors, vec_product_excess(cells.hi, factors, product));
-                vdd sum = vdd_loose_add((vdd){hi[i], lo[i]}, (vdd){product, error});
+                vdd sum = vdd_anchored_fma(vdd_load_if(has_lo, block.cells, at + i * LANES), has_lo,
+                                           factors, false, (vdd){hi[i], lo[i]});
                 hi[i] = sum.hi;
                 lo[i] = sum.lo;
             }
-            at += block.panel_step;
         }
-        vec_transpose(hi);
-        vdd total = vdd_load(products, r);
-        total.lo += vec_totals(lo);
-        UNROLL for (int i = 0; i < LANES; i++) total = vdd_loose_add(total, (vdd){hi[i], {0}});
+        UNROLL for (int i = 0; i < LANES; i++) hi[i] -= anchor;
+        vdd total = vdd_loose_add(vdd_load(products, r), (vdd){vec_totals(hi), vec_totals(lo)});
         vdd_store(products, r, vdd_sum(total.hi, total.lo));
     }
     *shared = prefetch;
@@ -52,57 +94,192 @@ static void multiply_precise(flr_block block, const double *vector, flr_vector p
 
 static void multiply(const flr_block *block, const double *vector, flr_vector products,
                      flr_prefetch *prefetch) {
-    if (block->cells.lo)
-        multiply_precise(*block, vector, products, prefetch);
+    if (products.lo)
+        WITH_FLAG(block->cells.lo, multiply_precise, *block, vector, products, prefetch);
     else
-        multiply_plain(*block, vector, products.hi, prefetch);
+        multiply_panels(panels_of(block), padded_rows(block->rows), false, true, vector,
+                        products.hi, prefetch);
 }
 
-static void multiply_transposed_plain(flr_block block, const double *products, double *sums,
-                                      flr_prefetch *shared) {
-    flr_prefetch prefetch = *shared;
-    for (ptrdiff_t r = 0; r < block.rows; r += FLR_ROW_GROUP) {
-        vec factors[FLR_ROW_GROUP];
-        UNROLL for (int i = 0; i < FLR_ROW_GROUP; i++) factors[i] = vec_all(products[r + i]);
-        const double *cells = block.cells.hi + r * LANES;
-        for (ptrdiff_t c = 0; c < block.columns; c += LANES, cells += block.panel_step) {
-            prefetch_step(&prefetch);
-            vec parts[2] = {vec_load(cells) * factors[0], vec_load(cells + LANES) * factors[1]};
-            UNROLL for (int i = 2; i < FLR_ROW_GROUP; i++) {
-                parts[i % 2] = vec_fma(vec_load(cells + i * LANES), factors[i], parts[i % 2]);
-            }
-            vec_store(sums + c, vec_load(sums + c) + (parts[0] + parts[1]));
-        }
+FLR_INLINE vec masked_fma(vec cells, vec factors, vec sum, bool masked) {
+    return vec_accumulate(masked ? vec_select(factors == 0, factors, cells) : cells, factors, sum);
+}
+
+FLR_INLINE void gather_group(const row_panels *panels, ptrdiff_t r, ptrdiff_t count, bool floats,
+                             bool as_given, bool masked, const double *products, double *sums,
+                             flr_prefetch *prefetch) {
+    vec factors[FLR_ROW_GROUP];
+    UNROLL for (int i = 0; i < FLR_ROW_GROUP; i++) factors[i] = vec_all(products[r + i]);
+    const char *source = panels->start + r * panels->row_step;
+    for (ptrdiff_t c = 0; c < panels->columns; c += LANES, source += panels->panel_step) {
+        prefetch_step(prefetch);
+        vec parts[2] = {0};
+        UNROLL for (int i = 0; i < FLR_ROW_GROUP; i++) parts[i % 2] =
+            masked_fma(load_row(panels, source, c, i, count, floats, as_given), factors[i],
+                       parts[i % 2], masked);
+        vec_store(sums + c, vec_load(sums + c) + (parts[0] + parts[1]));
     }
+}
+
+FLR_INLINE void gather_panels(row_panels panels, ptrdiff_t rows, bool floats, bool as_given,
+                              bool masked, const double *products, double *sums,
+                              flr_prefetch *shared) {
+    flr_prefetch prefetch = *shared;
+    ptrdiff_t r = 0;
+    for (; r + FLR_ROW_GROUP <= rows; r += FLR_ROW_GROUP)
+        gather_group(&panels, r, FLR_ROW_GROUP, floats, as_given, masked, products, sums,
+                     &prefetch);
+    if (r < rows)
+        gather_group(&panels, r, rows - r, floats, as_given, masked, products, sums, &prefetch);
     *shared = prefetch;
 }
 
-static void multiply_transposed_precise(flr_block block, flr_vector products, flr_vector sums,
-                                        flr_prefetch *shared) {
+FLR_INLINE void multiply_transposed_precise(bool has_lo, flr_block block, flr_vector products,
+                                            flr_vector sums, flr_prefetch *shared) {
+    enum { CHAINS = 4 };
+    double norm = sqrt(dot_plain(products.hi, products.hi, block.rows));
     flr_prefetch prefetch = *shared;
     for (ptrdiff_t c = 0; c < block.columns; c += LANES) {
         flr_vector panel = dd_tail(block.cells, c / LANES * block.panel_step);
-        vdd parts[2] = {0};
+        vec anchor = 3 * norm * panel_norms(&block, c);
+        vdd parts[CHAINS], total = vdd_load(sums, c);
+        UNROLL for (int s = 0; s < CHAINS; s++) parts[s] = (vdd){anchor, {0}};
         for (ptrdiff_t group = 0; group < block.rows; group += FLR_ROW_GROUP) {
             prefetch_step(&prefetch);
             UNROLL for (int i = 0; i < FLR_ROW_GROUP; i++) {
                 ptrdiff_t r = group + i;
                 vdd factor = {vec_all(products.hi[r]), vec_all(products.lo[r])};
-                parts[i % 2] =
-                    vdd_loose_add(parts[i % 2], vdd_loose_mul(vdd_load(panel, r * LANES), factor));
+                parts[i % CHAINS] = vdd_anchored_fma(vdd_load_if(has_lo, panel, r * LANES), has_lo,
+                                                     factor, true, parts[i % CHAINS]);
             }
         }
-        vdd_store(sums, c, vdd_add(vdd_load(sums, c), vdd_loose_add(parts[0], parts[1])));
+        UNROLL for (int s = 0; s < CHAINS; s++) total =
+            vdd_loose_add(total, (vdd){parts[s].hi - anchor, parts[s].lo});
+        vdd_store(sums, c, vdd_sum(total.hi, total.lo));
     }
     *shared = prefetch;
 }
 
 static void multiply_transposed(const flr_block *block, flr_vector products, flr_vector sums,
                                 flr_prefetch *prefetch) {
-    if (block->cells.lo)
-        multiply_transposed_precise(*block, products, sums, prefetch);
+    if (products.lo)
+        WITH_FLAG(block->cells.lo, multiply_transposed_precise, *block, products, sums, prefetch);
     else
-        multiply_transposed_plain(*block, products.hi, sums.hi, prefetch);
+        gather_panels(panels_of(block), padded_rows(block->rows), false, true, false, products.hi,
+                      sums.hi, prefetch);
+}
+
+/* ---- Straight from the data, by the same two routes as packing ---- */
+
+/* View a panel in float64, with any remainders added in. */
+static void view_plain_panel(const flr_packer *packer, ptrdiff_t row, ptrdiff_t rows,
+                             ptrdiff_t column, column_view views[LANES]) {
+    ptrdiff_t columns = flr_width(&packer->design->model) - column;
+    if (!view_panel(packer, row, rows, column, columns, false, views))
+        return;
+    for (int c = 0; c < LANES; c++) {
+        column_view view = views[c];
+        double *cells = packer->scratch + 2 * c * padded_rows(rows);
+        for (ptrdiff_t r = 0; view.remainders && r < padded_rows(rows); r += LANES)
+            vec_store(cells + r, centred(vec_load(view.values + r), vec_load(view.remainders + r),
+                                         vec_all(view.scale), vec_all(view.centre))
+                                     .hi);
+        if (view.remainders)
+            views[c] = (column_view){cells, NULL, 1, 0};
+    }
+}
+
+/* Add a panel's columns to the products or, if transposed, its products to the sums. */
+FLR_INLINE void multiply_columns(const column_view views[LANES], int count, ptrdiff_t rows,
+                                 bool transposed, bool masked, const double *in, double *out,
+                                 flr_prefetch *shared) {
+    vec scales[LANES], centres[LANES], others[LANES];
+    const double *values[LANES];
+    UNROLL for (int c = 0; c < LANES; c++) {
+        values[c] = views[c].values;
+        scales[c] = vec_all(views[c].scale);
+        centres[c] = vec_all(-views[c].centre);
+        others[c] = vec_all(transposed ? 0 : in[c]);
+    }
+    flr_prefetch prefetch = *shared;
+    for (ptrdiff_t group = 0; group < rows; group += FLR_ROW_GROUP) {
+        prefetch_step(&prefetch);
+        UNROLL for (int part = 0; part < FLR_ROW_GROUP; part += LANES) {
+            vec products = vec_load((transposed ? in : out) + group + part);
+            UNROLL for (int c = 0; c < count; c++) {
+                vec cells = vec_fma(vec_load(values[c] + group + part), scales[c], centres[c]);
+                if (transposed)
+                    others[c] = masked_fma(cells, products, others[c], masked);
+                else
+                    products = vec_fma(cells, others[c], products);
+            }
+            if (!transposed)
+                vec_store(out + group + part, products);
+        }
+    }
+    *shared = prefetch;
+    if (transposed)
+        vec_store(out, vec_load(out) + vec_totals(others));
+}
+
+/* The arguments of a product with the data, in either direction. */
+typedef struct {
+    flr_packer *packer;
+    ptrdiff_t rows;
+    const double *in;
+    double *out;
+} product;
+
+FLR_INLINE void by_rows_as(bool as_given, bool floats, bool transposed, bool masked,
+                           const row_panels *panels, product p) {
+    if (transposed)
+        gather_panels(*panels, p.rows, floats, as_given, masked, p.in, p.out, &p.packer->prefetch);
+    else
+        multiply_panels(*panels, p.rows, floats, as_given, p.in, p.out, &p.packer->prefetch);
+}
+
+FLR_INLINE void by_rows(bool floats, bool transposed, bool masked, const row_panels *panels,
+                        product p) {
+    WITH_FLAG(p.packer->as_given && !masked, by_rows_as, floats, transposed, masked, panels, p);
+}
+
+/* The last panel often holds just a target and the one. */
+FLR_INLINE void by_columns(bool pair, bool transposed, bool masked, const column_view *views,
+                           product p) {
+    multiply_columns(views, pair ? 2 : LANES, p.rows, transposed, masked, p.in, p.out,
+                     &p.packer->prefetch);
+}
+
+FLR_INLINE void multiply_data_as(bool masked, bool transposed, ptrdiff_t row, product p) {
+    ptrdiff_t width = flr_width(&p.packer->design->model);
+    for (ptrdiff_t c = 0, done; c < width; c += done) {
+        row_panels panels = find_panels(p.packer, row, p.rows, c, width - c);
+        if (panels.columns) {
+            WITH_FLAG(panels.floats, by_rows, transposed, masked, &panels, p);
+        } else {
+            column_view views[LANES];
+            view_plain_panel(p.packer, row, p.rows, c, views);
+            WITH_FLAG(width - c <= 2, by_columns, transposed, masked, views, p);
+        }
+        done = panels.columns ? panels.columns : LANES;
+        p.in += transposed ? 0 : done;
+        p.out += transposed ? done : 0;
+    }
+}
+
+static void multiply_data(flr_packer *packer, ptrdiff_t row, ptrdiff_t rows, const double *vector,
+                          double *products) {
+    if (packer->design->model.factors)
+        cache_features(packer, row, rows);
+    multiply_data_as(false, false, row, (product){packer, rows, vector, products});
+    for (ptrdiff_t r = rows; r % FLR_ROW_GROUP; r++)
+        products[r] = 0;
+}
+
+/* Follows multiply_data on the same rows, and relies on the features that it cached. */
+static void multiply_data_transposed(flr_packer *packer, ptrdiff_t row, ptrdiff_t rows,
+                                     const double *products, bool masked, double *sums) {
+    WITH_FLAG(masked, multiply_data_as, true, row, (product){packer, rows, products, sums});
 }
 
 static void summarize(const flr_block *block, const double *shares, const flr_summary *summary) {

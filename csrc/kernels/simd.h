@@ -29,6 +29,9 @@
 
 #define UNROLL _Pragma("GCC unroll 24")
 
+/* Call body(flag, ...) with the flag as a constant, so that each case has its own code. */
+#define WITH_FLAG(flag, body, ...) ((flag) ? body(true, __VA_ARGS__) : body(false, __VA_ARGS__))
+
 typedef double vec __attribute__((vector_size(8 * LANES)));
 typedef int64_t vec_mask __attribute__((vector_size(8 * LANES)));
 typedef double unaligned_vec __attribute__((vector_size(8 * LANES), aligned(1), may_alias));
@@ -48,6 +51,10 @@ FLR_INLINE vec vec_load_floats(const void *address) {
 #endif
 }
 
+FLR_INLINE vec vec_load_as(bool floats, const void *address) {
+    return floats ? vec_load_floats(address) : vec_load(address);
+}
+
 FLR_INLINE void vec_store(double *address, vec value) {
     *(unaligned_vec *)address = value;
 }
@@ -61,10 +68,12 @@ FLR_INLINE vec vec_select(vec_mask mask, vec yes, vec no) {
 }
 
 FLR_INLINE double vec_total(vec value) {
-    UNROLL for (int half = LANES / 2; half; half /= 2) {
-        UNROLL for (int i = 0; i < half; i++) value[i] += value[i + half];
+    double even = value[0], odd = value[1];
+    UNROLL for (int i = 1; i < LANES / 2; i++) {
+        even += value[2 * i];
+        odd += value[2 * i + 1];
     }
-    return value[0];
+    return even + odd;
 }
 
 FLR_INLINE vec vec_sqrt(vec value) {
@@ -85,6 +94,17 @@ FLR_INLINE vec vec_fma(vec a, vec b, vec c) {
     return c;
 #else
     return a * b + c;
+#endif
+}
+
+/* vec_fma onto a running sum, which stays in its register. Left to itself, GCC reorders a tile's
+ * operations and moves the sums about until it has to spill one. */
+FLR_INLINE vec vec_accumulate(vec a, vec b, vec sum) {
+#if defined(__FMA__) && !defined(FLR_EIGHT_LANES) && !defined(__clang__)
+    __asm__ volatile("vfmadd231pd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
+    return vec_fma(a, b, sum);
 #endif
 }
 
@@ -126,23 +146,28 @@ FLR_INLINE void vec_exchange(vec *first, vec *second, int span) {
 #endif
 }
 
-FLR_INLINE void vec_transpose(vec square[LANES]) {
-    UNROLL for (int span = 1; span < LANES; span *= 2) {
-        UNROLL for (int i = 0; i < LANES; i++) {
-            if (!(i & span))
-                vec_exchange(&square[i], &square[i + span], span);
+/* Loops count plainly, here and elsewhere: only then does GCC unroll them early enough to keep the
+ * arrays in registers. */
+FLR_INLINE void vec_exchange_all(vec square[LANES], int span, bool add) {
+    UNROLL for (int i = 0; i < LANES; i++) {
+        if (span < LANES && i % (2 * span) < (add ? 1 : span)) {
+            vec_exchange(&square[i], &square[(i + span) % LANES], span);
+            square[i] = add ? square[i] + square[(i + span) % LANES] : square[i];
         }
     }
 }
 
+FLR_INLINE void vec_transpose(vec square[LANES]) {
+    vec_exchange_all(square, 1, false);
+    vec_exchange_all(square, 2, false);
+    vec_exchange_all(square, 4, false);
+}
+
 /* Lane i of the result is the total of vector i. Overwrites the vectors. */
 FLR_INLINE vec vec_totals(vec square[LANES]) {
-    UNROLL for (int span = 1; span < LANES; span *= 2) {
-        UNROLL for (int i = 0; i < LANES; i += 2 * span) {
-            vec_exchange(&square[i], &square[i + span], span);
-            square[i] += square[i + span];
-        }
-    }
+    vec_exchange_all(square, 1, true);
+    vec_exchange_all(square, 2, true);
+    vec_exchange_all(square, 4, true);
     return square[0];
 }
 
@@ -154,6 +179,10 @@ typedef struct {
 
 FLR_INLINE vdd vdd_load(flr_vector vector, ptrdiff_t i) {
     return (vdd){vec_load(vector.hi + i), vec_load(vector.lo + i)};
+}
+
+FLR_INLINE vdd vdd_load_if(bool has_lo, flr_vector vector, ptrdiff_t i) {
+    return (vdd){vec_load(vector.hi + i), has_lo ? vec_load(vector.lo + i) : (vec){0}};
 }
 
 FLR_INLINE void vdd_store(flr_vector vector, ptrdiff_t i, vdd value) {
@@ -190,6 +219,15 @@ FLR_INLINE vdd vdd_add(vdd a, vdd b) {
     return vdd_normalize(vdd_loose_add(a, b));
 }
 
+/* Add a * b to a sum that started from an anchor of at least three times all its products. What the
+ * addition keeps of the product is then exactly the change in the sum, which spares the two-sum:
+ * four to six operations in place of twelve. */
+FLR_INLINE vdd vdd_anchored_fma(vdd a, bool a_has_lo, vdd b, bool b_has_lo, vdd sum) {
+    vec hi = vec_fma(a.hi, b.hi, sum.hi), lost = vec_product_excess(a.hi, b.hi, hi - sum.hi);
+    lost = a_has_lo ? vec_fma(a.lo, b.hi, lost) : lost;
+    return (vdd){hi, (b_has_lo ? vec_fma(a.hi, b.lo, sum.lo) : sum.lo) + lost};
+}
+
 /* ---- Prefetching ---- */
 
 FLR_INLINE void prefetch_step(flr_prefetch *prefetch) {
@@ -201,7 +239,7 @@ FLR_INLINE void prefetch_step(flr_prefetch *prefetch) {
             }
             prefetch->current = *prefetch->next++;
         }
-        __builtin_prefetch((const void *)prefetch->current.begin, 0, 2);
+        __builtin_prefetch((const void *)prefetch->current.begin, 0, 3);
         prefetch->current.begin += 64;
     }
 }

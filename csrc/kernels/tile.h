@@ -26,7 +26,8 @@ FLR_INLINE void plain_tile_of(int rows, int panels, tile t, flr_prefetch *shared
             UNROLL for (int p = 0; p < panels; p++) right[p] = vec_load(b + p * t.panel_step);
             UNROLL for (int i = 0; i < rows; i++) {
                 vec *sum = sums[r % sets][i], factor = vec_all(a[i]);
-                UNROLL for (int p = 0; p < panels; p++) sum[p] = vec_fma(factor, right[p], sum[p]);
+                UNROLL for (int p = 0; p < panels; p++) sum[p] =
+                    vec_accumulate(factor, right[p], sum[p]);
             }
         }
     }
@@ -40,24 +41,20 @@ FLR_INLINE void plain_tile_of(int rows, int panels, tile t, flr_prefetch *shared
     }
 }
 
-/* A double-double tile, one panel wide. Each sum starts from an anchor that outweighs all its
- * products, so what an addition keeps of a product is the exact change in the sum. That takes six
- * operations a product, half as many as the usual two-sum. */
-FLR_INLINE void precise_tile_of(int rows, tile t, const double *a_norms, vec b_norms,
+/* A double-double tile, one panel wide. The norms of its columns bound the sums. */
+FLR_INLINE void precise_tile_of(bool has_lo, int rows, tile t, const double *a_norms, vec b_norms,
                                 flr_prefetch *shared) {
     vdd sums[LANES];
     UNROLL for (int i = 0; i < rows; i++) sums[i] = (vdd){3 * a_norms[i] * b_norms, {0}};
     flr_prefetch prefetch = *shared;
     for (ptrdiff_t group = 0; group < t.depth; group += FLR_ROW_GROUP) {
         prefetch_step(&prefetch);
-        for (ptrdiff_t at = group * LANES; at < (group + FLR_ROW_GROUP) * LANES; at += LANES) {
-            vdd right = vdd_load(t.b, at);
+        UNROLL for (int r = 0; r < FLR_ROW_GROUP; r++) {
+            ptrdiff_t at = (group + r) * LANES;
+            vdd right = vdd_load_if(has_lo, t.b, at);
             UNROLL for (int i = 0; i < rows; i++) {
-                vdd left = {vec_all(t.a.hi[at + i]), vec_all(t.a.lo[at + i])};
-                vec sum = vec_fma(left.hi, right.hi, sums[i].hi);
-                vec lost = vec_product_excess(left.hi, right.hi, sum - sums[i].hi);
-                lost = vec_fma(left.lo, right.hi, vec_fma(left.hi, right.lo, lost));
-                sums[i] = (vdd){sum, sums[i].lo + lost};
+                vdd left = {vec_all(t.a.hi[at + i]), vec_all(has_lo ? t.a.lo[at + i] : 0)};
+                sums[i] = vdd_anchored_fma(left, has_lo, right, has_lo, sums[i]);
             }
         }
         UNROLL for (int i = 0; i < rows; i++) sums[i] = vdd_normalize(sums[i]);
@@ -73,9 +70,9 @@ FLR_INLINE void precise_tile_of(int rows, tile t, const double *a_norms, vec b_n
 #define WITH_CONSTANT(count, most, body)                                                           \
     switch (count) {                                                                               \
         CONSTANT(1, most, body)                                                                    \
-        CONSTANT(2, most, body) CONSTANT(3, most, body) CONSTANT(4, most, body)                    \
-            CONSTANT(5, most, body) CONSTANT(6, most, body) CONSTANT(7, most, body)                \
-                CONSTANT(8, most, body)                                                            \
+        CONSTANT(2, most, body)                                                                    \
+        CONSTANT(3, most, body) CONSTANT(4, most, body) CONSTANT(5, most, body)                    \
+            CONSTANT(6, most, body) CONSTANT(7, most, body) CONSTANT(8, most, body)                \
     }
 #define CONSTANT(value, most, body)                                                                \
     case value:                                                                                    \
@@ -96,19 +93,8 @@ __attribute__((noinline)) static void plain_tile(ptrdiff_t rows, ptrdiff_t panel
 
 static void precise_tile(ptrdiff_t rows, const tile *t, const double *a_norms, vec b_norms,
                          flr_prefetch *prefetch) {
-    WITH_CONSTANT(rows, LANES, precise_tile_of(constant, *t, a_norms, b_norms, prefetch))
-}
-
-static vec panel_norms(const flr_block *block, ptrdiff_t column) {
-    const double *panel = block->cells.hi + column / LANES * block->panel_step;
-    vec sums[2] = {0};
-    for (ptrdiff_t r = 0; r < block->rows; r += 2) {
-        UNROLL for (int s = 0; s < 2; s++) {
-            vec cells = vec_load(panel + (r + s) * LANES);
-            sums[s] = vec_fma(cells, cells, sums[s]);
-        }
-    }
-    return vec_sqrt(sums[0] + sums[1]);
+    WITH_CONSTANT(rows, LANES,
+                  WITH_FLAG(t->a.lo, precise_tile_of, constant, *t, a_norms, b_norms, prefetch))
 }
 
 /* Rows of the result whose panels stay in the second-level cache while all columns pass by. */
@@ -116,7 +102,7 @@ enum { BAND = 144 };
 
 static void cross(const flr_block *block, flr_range rows, flr_range columns, const flr_gram *gram,
                   flr_prefetch *prefetch) {
-    bool precise = block->cells.lo;
+    bool precise = gram->cells.lo;
     ptrdiff_t width = precise ? LANES : TILE_PANELS * LANES;
     tile t = {.depth = block->rows, .panel_step = block->panel_step, .out_step = gram->step};
     double norms[BAND];

@@ -29,10 +29,6 @@ FLR_INLINE void add_multiple_plain(double factor, const double *a, double *b, pt
         b[i] += factor * a[i];
 }
 
-FLR_INLINE vdd load_either(flr_vector vector, ptrdiff_t i) {
-    return (vdd){vec_load(vector.hi + i), vector.lo ? vec_load(vector.lo + i) : (vec){0}};
-}
-
 static dd dot(flr_vector a, flr_vector b, ptrdiff_t count) {
     if (!b.lo)
         return dd_from(dot_plain(a.hi, b.hi, count));
@@ -43,11 +39,12 @@ static dd dot(flr_vector a, flr_vector b, ptrdiff_t count) {
         for (; i + 4 * LANES <= count; i += 4 * LANES) {
             UNROLL for (int s = 0; s < 4; s++) {
                 ptrdiff_t at = i + s * LANES;
-                sums[s] = vdd_add(sums[s], vdd_loose_mul(load_either(a, at), vdd_load(b, at)));
+                sums[s] =
+                    vdd_add(sums[s], vdd_loose_mul(vdd_load_if(a.lo, a, at), vdd_load(b, at)));
             }
         }
         for (; i + LANES <= count; i += LANES)
-            sums[0] = vdd_add(sums[0], vdd_loose_mul(load_either(a, i), vdd_load(b, i)));
+            sums[0] = vdd_add(sums[0], vdd_loose_mul(vdd_load_if(a.lo, a, i), vdd_load(b, i)));
         vdd sum = vdd_add(vdd_add(sums[0], sums[1]), vdd_add(sums[2], sums[3]));
         UNROLL for (int lane = 0; lane < LANES; lane++) {
             total = dd_add(total, (dd){sum.hi[lane], sum.lo[lane]});
@@ -65,7 +62,8 @@ static void add_multiple(dd factor, flr_vector a, flr_vector b, ptrdiff_t count)
     }
     ptrdiff_t i = 0;
     for (; i + LANES <= count; i += LANES)
-        vdd_store(b, i, vdd_add(vdd_load(b, i), vdd_loose_mul(vdd_all(factor), load_either(a, i))));
+        vdd_store(b, i,
+                  vdd_add(vdd_load(b, i), vdd_loose_mul(vdd_all(factor), vdd_load_if(a.lo, a, i))));
     for (; i < count; i++)
         dd_set(b, i, dd_mul_add(factor, dd_get(a, i), dd_get(b, i)));
 }

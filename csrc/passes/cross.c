@@ -3,7 +3,7 @@
  * result, so that memory does not grow with the workers. */
 #include "passes.h"
 
-enum { WIDEST_IN_PARTS = 320, SLAB_BYTES = 8 << 20, CHUNK = 384 };
+enum { WIDEST_IN_PARTS = 320, SLAB_BYTES = 8 << 20, CHUNK = 384, PRECISE_ROWS = 64 };
 
 flr_gram flr_zero_gram(flr_context *context, ptrdiff_t size, bool precise) {
     ptrdiff_t step = flr_round_up(size, 8);
@@ -44,7 +44,7 @@ typedef struct {
 static flr_gram part_sums(const parts_job *job, ptrdiff_t part) {
     flr_gram sums = job->total;
     if (part)
-        sums.cells = dd_tail(job->others, (part - 1) * sums.size * sums.step);
+        sums.cells = dd_tail(job->others, (part - 1) * (sums.size * sums.step + FLR_GAP) + FLR_GAP);
     return sums;
 }
 
@@ -59,17 +59,15 @@ static void sum_part(void *argument, ptrdiff_t part, int worker) {
     ptrdiff_t panels = flr_ceil_div(sums.size, kernels->lanes);
     ptrdiff_t tile_width = sums.cells.lo ? kernels->lanes : kernels->tile_columns;
     ptrdiff_t tiles = panels * (sums.size + tile_width) / (2 * tile_width);
-    ptrdiff_t row = part * job->parts.rows;
+    ptrdiff_t row = part * job->parts.rows, length = job->block_rows;
     ptrdiff_t end = flr_min(row + job->parts.rows, reader->packer.design->rows);
-    for (ptrdiff_t blocks = 1; row < end; blocks++) {
-        ptrdiff_t count = flr_min(job->block_rows, end - row), next = row + count;
-        if (next < end)
-            flr_expect_rows(reader, next, flr_min(count, end - next),
-                            (tiles + panels) * count / FLR_ROW_GROUP);
-        flr_turn_to(reader, row, count);
+    for (ptrdiff_t blocks = 1; row < end; blocks++, row += length) {
+        if (row + length < end)
+            flr_expect_rows(reader, row + length, flr_min(length, end - row - length),
+                            (tiles + panels) * length / FLR_ROW_GROUP);
+        flr_turn_to(reader, row, flr_min(length, end - row));
         flr_read_block(reader, row, 0, sums.size);
         kernels->cross(&reader->block, all, all, &sums, &reader->packer.prefetch);
-        row = next;
         if (blocks % 256 == 0 && flr_stopped(job->context, worker))
             return;
     }
@@ -92,12 +90,14 @@ static flr_status cross_by_parts(flr_context *context, const flr_design *design,
     flr_gram *gram = &moments->gram;
     ptrdiff_t cells = gram->size * gram->step;
     parts_job job = {.context = context, .total = *gram};
-    job.block_rows = precise ? 64 : gram->size > 48 ? context->kernels->depth : 128;
+    job.block_rows = precise            ? PRECISE_ROWS
+                     : gram->size <= 48 ? FLR_MOST_ROWS
+                                        : context->kernels->depth;
     job.parts = flr_split_rows(context, design->rows, job.block_rows,
                                row_cycles(gram->size, precise), cells * 8 * (1 + precise));
     job.readers = flr_open_readers(context, design, &moments->basis, job.parts.workers,
                                    job.block_rows, gram->size, precise);
-    job.others = flr_take_vector(context, (job.parts.count - 1) * cells, precise);
+    job.others = flr_take_vector(context, (job.parts.count - 1) * (cells + FLR_GAP), precise);
     FLR_TRY(context->status);
     FLR_TRY(flr_parallel_for(context, job.parts.count, job.readers.count, sum_part, &job));
     count_rows(job.readers, moments);
@@ -220,7 +220,7 @@ static flr_status cross_by_cells(flr_context *context, const flr_design *design,
     ptrdiff_t size = moments->gram.size, cells;
     slab_job job = {.context = context, .gains = gains, .gram = moments->gram};
     job.lines = gains ? design->model.terms : design->rows;
-    job.depth = precise ? 64 : kernels->depth;
+    job.depth = precise ? PRECISE_ROWS : kernels->depth;
     job.panel_step = job.depth * kernels->lanes + 8;
     job.block_step = flr_ceil_div(size, kernels->lanes) * job.panel_step;
     job.chunks = flr_ceil_div(size, chunk_size(&job));
@@ -229,10 +229,12 @@ static flr_status cross_by_cells(flr_context *context, const flr_design *design,
         flr_min(blocks, flr_max(1, SLAB_BYTES / 8 / (1 + precise) / job.block_step));
     int workers = flr_workers(context, size, (double)job.lines * row_cycles(size, precise));
     job.side = flr_cell_side(size, workers, &cells);
-    job.slab = flr_take_vector(context, per_slab * job.block_step, precise);
     job.readers =
         flr_open_readers(context, design, &moments->basis, workers,
                          gains ? chunk_size(&job) : job.depth, gains ? job.depth : 0, precise);
+    FLR_TRY(context->status);
+    job.slab =
+        flr_take_vector(context, per_slab * job.block_step, job.readers.each->block.cells.lo);
     FLR_TRY(context->status);
 
     for (ptrdiff_t done = 0; done < blocks; done += per_slab) {

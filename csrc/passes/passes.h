@@ -35,7 +35,8 @@ flr_parts flr_split_rows(const flr_context *context, ptrdiff_t rows, ptrdiff_t b
 
 /* One worker's means to read weighted blocks of Z. */
 typedef struct {
-    _Alignas(64) const flr_kernels *kernels;
+    double gap[FLR_GAP];
+    const flr_kernels *kernels;
     flr_packer packer;
     flr_block block;
     flr_vector roots;
@@ -64,6 +65,11 @@ void flr_read_block(flr_reader *reader, ptrdiff_t row, ptrdiff_t column, ptrdiff
 
 /* Have these rows prefetched over about `steps` prefetch steps of the kernels. */
 void flr_expect_rows(flr_reader *reader, ptrdiff_t row, ptrdiff_t count, ptrdiff_t steps);
+
+bool flr_is_row_major(const flr_design *design);
+
+/* The rows of a block with about this many cells. */
+ptrdiff_t flr_rows_in(ptrdiff_t cells, ptrdiff_t columns, ptrdiff_t least);
 
 /* The rows and columns of a block that is read once or twice, in the data's own orientation. */
 void flr_streaming_block(const flr_design *design, ptrdiff_t columns, ptrdiff_t *block_rows,

@@ -24,20 +24,37 @@ flr_parts flr_split_rows(const flr_context *context, ptrdiff_t rows, ptrdiff_t b
     return (flr_parts){count, part_rows, flr_workers(context, count, cycles)};
 }
 
+bool flr_is_row_major(const flr_design *design) {
+    const flr_array *first = &design->sources->values;
+    return design->sources->variables > 1 && !design->model.factors &&
+           llabs(first->column_step) < llabs(first->row_step);
+}
+
+ptrdiff_t flr_rows_in(ptrdiff_t cells, ptrdiff_t columns, ptrdiff_t least) {
+    return flr_min(flr_max(cells / columns / FLR_ROW_GROUP * FLR_ROW_GROUP, least), FLR_MOST_ROWS);
+}
+
 void flr_streaming_block(const flr_design *design, ptrdiff_t columns, ptrdiff_t *block_rows,
                          ptrdiff_t *block_columns) {
-    enum { CELLS = 2048, MOST_COLUMNS = 1024, COLUMN_RUN = 32 };
-    const flr_array *first = &design->sources->values;
-    bool by_rows = design->sources->variables > 1 && !design->model.factors &&
-                   llabs(first->column_step) < llabs(first->row_step);
-    *block_columns = flr_min(columns, MOST_COLUMNS);
-    ptrdiff_t rows = CELLS / *block_columns / FLR_ROW_GROUP * FLR_ROW_GROUP;
-    *block_rows = flr_min(flr_max(rows, by_rows ? FLR_ROW_GROUP : COLUMN_RUN), FLR_MOST_ROWS);
+    *block_columns = flr_min(columns, 1024);
+    *block_rows = flr_rows_in(3072, *block_columns, flr_is_row_major(design) ? FLR_ROW_GROUP : 32);
+}
+
+/* Whether float64 holds the cells of Z exactly, so that a double-double pass needs no low halves.
+ */
+static bool packs_exactly(const flr_design *design, const flr_basis *basis) {
+    bool exact = !design->weighted && !design->model.factors;
+    for (ptrdiff_t v = 0; exact && v < design->model.features + design->model.targets; v++)
+        exact = basis->centre[v] == 0;
+    for (ptrdiff_t s = 0; exact && s < design->source_count; s++)
+        exact = !flr_outgrows_double(design->sources[s].values.type);
+    return exact;
 }
 
 flr_readers flr_open_readers(flr_context *context, const flr_design *design, const flr_basis *basis,
                              int workers, ptrdiff_t rows, ptrdiff_t columns, bool precise) {
     const flr_kernels *kernels = context->kernels;
+    precise = precise && !packs_exactly(design, basis);
     bool several_blocks = rows < design->rows;
     rows = flr_round_up(flr_min(rows, design->rows), FLR_ROW_GROUP);
     /* The odd cache line keeps the panels out of each other's cache sets. */
@@ -49,16 +66,22 @@ flr_readers flr_open_readers(flr_context *context, const flr_design *design, con
     if (workers > 1)
         workers = (int)flr_min(workers, flr_max(2, READER_BUDGET / 8 / doubles));
 
+    bool as_given = true;
+    for (ptrdiff_t v = 0; as_given && v < design->model.features; v++)
+        as_given = basis->scale[v] == 1 && basis->centre[v] == 0;
+
     flr_readers readers = {FLR_TAKE(context, flr_reader, workers), workers};
     for (int w = 0; w < workers; w++) {
-        double *hi = FLR_TAKE(context, double, doubles);
-        flr_run *runs = FLR_TAKE(context, flr_run, most_runs);
+        double *hi = FLR_TAKE(context, double, FLR_GAP + doubles);
+        flr_run *runs = FLR_TAKE(context, flr_run, most_runs + FLR_GAP / 2);
         if (context->status)
             break;
+        hi += FLR_GAP;
         double *lo = hi + cells + rows + scratch;
         flr_reader *reader = &readers.each[w];
         reader->kernels = kernels;
-        reader->packer = (flr_packer){design, basis, hi + cells + rows, {{0, 0}, NULL, NULL, 0}};
+        reader->packer = (flr_packer){
+            .design = design, .basis = basis, .as_given = as_given, .scratch = hi + cells + rows};
         reader->block = (flr_block){{hi, precise ? lo : NULL}, 0, 0, panel_step};
         reader->roots = dd_tail(reader->block.cells, cells);
         reader->runs = runs;

@@ -31,7 +31,7 @@ static void summarize_part(void *argument, ptrdiff_t part, int worker) {
     const summary_job *job = argument;
     flr_reader *reader = &job->readers.each[worker];
     const flr_design *design = reader->packer.design;
-    double *arrays = job->arrays + part * 4 * job->step, shares[FLR_MOST_ROWS];
+    double *arrays = job->arrays + part * (4 * job->step + FLR_GAP), shares[FLR_MOST_ROWS];
     double share = 1 / (double)design->rows;
     empty(arrays, job->step);
     ptrdiff_t end = flr_min((part + 1) * job->parts.rows, design->rows);
@@ -73,13 +73,13 @@ flr_status flr_summarize(flr_context *context, const flr_design *design, const f
                                4 * 8 * job.step);
     job.readers = flr_open_readers(context, design, basis, job.parts.workers, job.block_rows,
                                    job.block_columns, false);
-    job.arrays = FLR_TAKE(context, double, job.parts.count * 4 * job.step);
+    job.arrays = FLR_TAKE(context, double, job.parts.count * (4 * job.step + FLR_GAP));
     FLR_TRY(context->status);
     FLR_TRY(flr_parallel_for(context, job.parts.count, job.readers.count, summarize_part, &job));
 
     *summary = empty(arrays, width);
     for (ptrdiff_t part = 0; part < job.parts.count; part++) {
-        flr_summary own = view(job.arrays + part * 4 * job.step, job.step);
+        flr_summary own = view(job.arrays + part * (4 * job.step + FLR_GAP), job.step);
         for (ptrdiff_t c = 0, at = job.first_column; c < job.columns; c++, at++) {
             summary->low[at] = own.low[c] < summary->low[at] ? own.low[c] : summary->low[at];
             summary->high[at] = own.high[c] > summary->high[at] ? own.high[c] : summary->high[at];

@@ -30,45 +30,81 @@ static void exchange(const sweep_job *job, flr_vector products, ptrdiff_t row, p
     }
 }
 
+static bool is_direct(const flr_sweep *sweep) {
+    return sweep->count == 1 && sweep->vectors && !sweep->precise;
+}
+
+static void weigh(const flr_reader *reader, double *products) {
+    const double *roots = reader->roots.hi;
+    for (ptrdiff_t r = 0; flr_has_row_weights(reader->packer.design) && r < reader->block.rows; r++)
+        products[r] = roots[r] == 0 ? 0 : products[r] * roots[r];
+}
+
+static void multiply(const sweep_job *job, flr_reader *reader, ptrdiff_t row, flr_vector products) {
+    const flr_kernels *kernels = reader->kernels;
+    if (is_direct(job->sweep)) {
+        kernels->multiply_data(&reader->packer, row, reader->block.rows, job->vectors, products.hi);
+        weigh(reader, products.hi);
+        return;
+    }
+    for (ptrdiff_t c = 0; c < job->width; c += job->block_columns) {
+        flr_read_block(reader, row, c, flr_min(job->block_columns, job->width - c));
+        for (ptrdiff_t v = 0; v < job->sweep->count; v++)
+            kernels->multiply(&reader->block, job->vectors + v * job->step + c,
+                              dd_tail(products, v * job->block_rows), &reader->packer.prefetch);
+    }
+}
+
+static void multiply_transposed(const sweep_job *job, flr_reader *reader, ptrdiff_t row,
+                                flr_vector products, flr_vector sums) {
+    const flr_kernels *kernels = reader->kernels;
+    if (is_direct(job->sweep)) {
+        weigh(reader, products.hi);
+        kernels->multiply_data_transposed(&reader->packer, row, reader->block.rows, products.hi,
+                                          flr_has_row_weights(reader->packer.design), sums.hi);
+        return;
+    }
+    bool still_packed = job->sweep->vectors && job->width <= job->block_columns;
+    for (ptrdiff_t c = 0; c < job->width; c += job->block_columns) {
+        if (!still_packed)
+            flr_read_block(reader, row, c, flr_min(job->block_columns, job->width - c));
+        for (ptrdiff_t v = 0; v < job->sweep->count; v++)
+            kernels->multiply_transposed(&reader->block, dd_tail(products, v * job->block_rows),
+                                         dd_tail(sums, v * job->step + c),
+                                         &reader->packer.prefetch);
+    }
+}
+
 static void sweep_block(const sweep_job *job, flr_reader *reader, ptrdiff_t row,
                         flr_vector products, flr_vector sums) {
     const flr_sweep *sweep = job->sweep;
-    const flr_kernels *kernels = reader->kernels;
-    flr_prefetch *prefetch = &reader->packer.prefetch;
     dd_clear(products, sweep->count * job->block_rows);
-    for (ptrdiff_t c = 0; sweep->vectors && c < job->width; c += job->block_columns) {
-        flr_read_block(reader, row, c, flr_min(job->block_columns, job->width - c));
-        for (ptrdiff_t v = 0; v < sweep->count; v++)
-            kernels->multiply(&reader->block, job->vectors + v * job->step + c,
-                              dd_tail(products, v * job->block_rows), prefetch);
-    }
+    if (sweep->vectors)
+        multiply(job, reader, row, products);
     if (sweep->products.hi)
         exchange(job, products, row, reader->block.rows);
     for (ptrdiff_t v = 0; sweep->squares.hi && v < sweep->count; v++) {
         flr_vector own = dd_tail(products, v * job->block_rows);
-        dd_add_to(sums, (v + 1) * job->step - 1, kernels->dot(own, own, reader->block.rows));
+        dd_add_to(sums, (v + 1) * job->step - 1,
+                  reader->kernels->dot(own, own, reader->block.rows));
     }
-    bool still_packed = sweep->vectors && job->width <= job->block_columns;
-    for (ptrdiff_t c = 0; sweep->gradients.hi && c < job->width; c += job->block_columns) {
-        if (!still_packed)
-            flr_read_block(reader, row, c, flr_min(job->block_columns, job->width - c));
-        for (ptrdiff_t v = 0; v < sweep->count; v++)
-            kernels->multiply_transposed(&reader->block, dd_tail(products, v * job->block_rows),
-                                         dd_tail(sums, v * job->step + c), prefetch);
-    }
+    if (sweep->gradients.hi)
+        multiply_transposed(job, reader, row, products, sums);
 }
 
 static void sweep_part(void *argument, ptrdiff_t part, int worker) {
     const sweep_job *job = argument;
     const flr_sweep *sweep = job->sweep;
     flr_reader *reader = &job->readers.each[worker];
-    flr_vector products = dd_tail(job->scratch, worker * sweep->count * job->block_rows);
+    flr_vector products =
+        dd_tail(job->scratch, worker * (sweep->count * job->block_rows + FLR_GAP));
     flr_vector sums = job->sums;
     if (sums.hi) {
-        sums = dd_tail(sums, part * sweep->count * job->step);
+        sums = dd_tail(sums, part * (sweep->count * job->step + FLR_GAP));
         dd_clear(sums, sweep->count * job->step);
     }
-    ptrdiff_t passes = 1 + sweep->count * (!!sweep->vectors + !!sweep->gradients.hi);
+    ptrdiff_t passes =
+        !is_direct(sweep) + sweep->count * (!!sweep->vectors + !!sweep->gradients.hi);
     ptrdiff_t steps = passes * flr_ceil_div(job->width, reader->kernels->lanes);
     ptrdiff_t row = part * job->parts.rows;
     ptrdiff_t end = flr_min(row + job->parts.rows, reader->packer.design->rows);
@@ -92,8 +128,8 @@ static void merge_parts(const sweep_job *job) {
     const flr_sweep *sweep = job->sweep;
     ptrdiff_t length = sweep->count * job->step;
     for (ptrdiff_t part = 1; part < job->parts.count; part++)
-        job->context->kernels->add_multiple(dd_from(1), dd_tail(job->sums, part * length),
-                                            job->sums, length);
+        job->context->kernels->add_multiple(
+            dd_from(1), dd_tail(job->sums, part * (length + FLR_GAP)), job->sums, length);
     for (ptrdiff_t v = 0; v < sweep->count; v++) {
         for (ptrdiff_t c = 0; sweep->gradients.hi && c < job->width; c++)
             dd_set(sweep->gradients, v * job->width + c, dd_get(job->sums, v * job->step + c));
@@ -112,6 +148,12 @@ flr_status flr_run_sweep(flr_context *context, const flr_design *design, const f
     job.step = flr_round_up(job.width, 8) + 8;
     ptrdiff_t length = sweep->count * job.step;
     flr_streaming_block(design, job.width, &job.block_rows, &job.block_columns);
+    if (is_direct(sweep)) {
+        bool by_rows = flr_is_row_major(design);
+        job.block_rows = by_rows ? flr_rows_in(16384, job.width, FLR_ROW_GROUP)
+                                 : flr_rows_in(1 << 18, job.width, 32);
+        job.block_columns = 0;
+    }
     job.block_rows = flr_min(job.block_rows, flr_round_up(design->rows + 1, FLR_ROW_GROUP));
     job.parts =
         flr_split_rows(context, design->rows, job.block_rows,
@@ -119,11 +161,11 @@ flr_status flr_run_sweep(flr_context *context, const flr_design *design, const f
                        summed ? length * 8 * (1 + precise) : 0);
     job.readers = flr_open_readers(context, design, basis, job.parts.workers, job.block_rows,
                                    job.block_columns, precise);
-    job.vectors = FLR_ZEROS(context, double, length);
-    job.scratch =
-        flr_take_vector(context, job.readers.count * sweep->count * job.block_rows, precise);
+    job.vectors = FLR_ZEROS(context, double, length + (job.parts.count > 1 ? FLR_GAP : 0));
+    job.scratch = flr_take_vector(
+        context, job.readers.count * (sweep->count * job.block_rows + FLR_GAP), precise);
     if (summed)
-        job.sums = flr_take_vector(context, job.parts.count * length, precise);
+        job.sums = flr_take_vector(context, job.parts.count * (length + FLR_GAP), precise);
     FLR_TRY(context->status);
     for (ptrdiff_t v = 0; sweep->vectors && v < sweep->count; v++)
         memcpy(job.vectors + v * job.step, sweep->vectors + v * job.width,

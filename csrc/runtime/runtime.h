@@ -56,6 +56,10 @@ static inline flr_mark flr_set_mark(const flr_context *context) {
 
 void flr_release(flr_context *context, flr_mark mark);
 
+/* Doubles to leave unused between memory that different workers write. A cache line is not enough:
+ * processors fetch well past the end of an array, and so take the neighbour's lines away. */
+enum { FLR_GAP = 256 };
+
 /* Whether to give up. Worker 0 is the calling thread, which alone polls for an interruption. */
 bool flr_stopped(flr_context *context, int worker);
 

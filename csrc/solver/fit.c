@@ -60,6 +60,24 @@ static flr_status take_moments(flr_context *context, const flr_design *design, b
     return flr_accumulate(context, design, precise, moments);
 }
 
+/* Double-double moments, given plain ones. Data that lies about zero is left uncentred, because it
+ * then packs exactly, which halves the arithmetic. */
+static flr_status take_precise_moments(flr_context *context, const flr_design *design,
+                                       flr_moments *moments) {
+    const flr_gram *gram = &moments->gram;
+    ptrdiff_t one = gram->size - 1;
+    double weight = dd_cell(gram, one, one).hi;
+    bool about_zero = !design->model.factors;
+    for (ptrdiff_t c = 0; about_zero && c < one; c++) {
+        double mean = dd_cell(gram, one, c).hi / weight, offset = mean + moments->basis.centre[c];
+        about_zero = offset * offset <= 3 * (dd_cell(gram, c, c).hi / weight - mean * mean);
+    }
+    if (about_zero)
+        moments->basis.centre = FLR_ZEROS(context, double, one);
+    FLR_TRY(context->status);
+    return flr_accumulate(context, design, true, moments);
+}
+
 /* `basis` may be NULL. */
 static flr_status fit_terms(flr_context *context, const flr_design *design, const flr_basis *basis,
                             double ridge, flr_solution *solution) {
@@ -76,7 +94,8 @@ static flr_status fit_terms(flr_context *context, const flr_design *design, cons
     if (status != FLR_NEEDS_PRECISION)
         return status;
     flr_release(context, mark);
-    FLR_TRY(flr_accumulate(context, design, true, &moments));
+    FLR_TRY(basis ? flr_accumulate(context, design, true, &moments)
+                  : take_precise_moments(context, design, &moments));
     return flr_solve_moments(context, &moments, design, ridge, solution);
 }
 
@@ -152,7 +171,7 @@ flr_status flr_gather(flr_context *context, const flr_design *design, flr_moment
     flr_status status = flr_solve_moments(context, moments, NULL, 0, &solution);
     flr_release(context, mark);
     if (status == FLR_NEEDS_PRECISION)
-        return flr_accumulate(context, design, true, moments);
+        return take_precise_moments(context, design, moments);
     FLR_TRY(status);
     moments->gram.cells.lo = FLR_ZEROS(context, double, moments->gram.size * moments->gram.step);
     moments->gram.noise = FLR_PRECISE_NOISE;

@@ -6,7 +6,7 @@
 enum { MOST_STEPS = 5 };
 
 /* For the relative error of a residual sum of squares. */
-static const double SQUARE_TOLERANCE = 5e-10;
+static const double SQUARE_TOLERANCE = 2.5e-10;
 
 /* For the relative error of a dependency's coefficients, which the least norm passes on. */
 static const double DEPENDENCY_TOLERANCE = 1e-13;
@@ -164,11 +164,27 @@ static void solve_by_gram(void *argument, ptrdiff_t index, int worker) {
         assume_errors(solver, relation, contraction * gram->noise / FLR_PLAIN_NOISE);
 }
 
+/* A pass without centres has no low halves to pack or multiply. It cancels as many digits as the
+ * centres outweigh the spread, which a float64 factor can spare. */
+static bool can_skip_centring(const flr_solver *solver) {
+    const flr_model *model = &solver->design->model;
+    bool can = !solver->factor->lower.lo && !model->factors;
+    for (ptrdiff_t v = 0; can && v < model->features + model->targets; v++)
+        can = fabs(solver->basis->centre[v]) <= 64;
+    return can;
+}
+
 static flr_status refine_by_data(const flr_solver *solver, flr_relation **relations,
                                  ptrdiff_t count, flr_vector step) {
     flr_context *context = solver->context;
-    ptrdiff_t width = solver->system->gram->size;
+    ptrdiff_t width = solver->system->gram->size, one = width - 1;
     flr_mark mark = flr_set_mark(context);
+    flr_basis basis = *solver->basis;
+    flr_expansion uncentre = {0};
+    if (can_skip_centring(solver)) {
+        uncentre = flr_expand_to_raw(context, &solver->design->model, &basis);
+        basis.centre = FLR_ZEROS(context, double, width);
+    }
     double *vectors = FLR_TAKE(context, double, count *width);
     flr_sweep sweep = {.count = count,
                        .precise = true,
@@ -177,13 +193,20 @@ static flr_status refine_by_data(const flr_solver *solver, flr_relation **relati
                        .squares = flr_take_vector(context, count, true)};
     FLR_TRY(context->status);
     for (ptrdiff_t i = 0; i < count; i++) {
-        memcpy(vectors + i * width, relations[i]->vector.hi, (size_t)width * sizeof(double));
-        memset(relations[i]->vector.lo, 0, (size_t)width * sizeof(double));
+        /* Move the relation to the nearest that the pass can take in float64. */
+        flr_vector vector = relations[i]->vector;
+        memset(vector.lo, 0, (size_t)width * sizeof(double));
+        dd constant = dd_get(vector, one);
+        flr_expand_coefficients(&uncentre, vector);
+        memcpy(vectors + i * width, vector.hi, (size_t)width * sizeof(double));
+        dd_set(vector, one, dd_sub(constant, dd_from(vector.lo[one])));
     }
-    FLR_TRY(flr_run_sweep(context, solver->design, solver->basis, &sweep));
-    for (ptrdiff_t i = 0; i < count; i++)
-        refine(solver, relations[i], dd_tail(sweep.gradients, i * width), dd_get(sweep.squares, i),
-               step);
+    FLR_TRY(flr_run_sweep(context, solver->design, &basis, &sweep));
+    for (ptrdiff_t i = 0; i < count; i++) {
+        flr_vector gradient = dd_tail(sweep.gradients, i * width);
+        flr_expand_values(&uncentre, gradient);
+        refine(solver, relations[i], gradient, dd_get(sweep.squares, i), step);
+    }
     flr_release(context, mark);
     return FLR_OK;
 }

@@ -19,6 +19,7 @@ def fit(
     ridge: float = 0.0,
     degree: int = 1,
     missing: str = "raise",
+    solver: str = "auto",
 ) -> Fit:
     """Fit a linear model by least squares, in as much precision as the data needs.
 
@@ -52,6 +53,8 @@ def fit(
     >>> fastlr.fit([[0, 0], [1, 0], [0, 1], [1, 1]], [1, 3, 4, 6]).theta
     array([1., 2., 3.])
     """
+    if solver not in ("auto", "normal"):
+        raise ValueError(f'solver must be "auto" or "normal", not {solver!r}.')
     ridge = read_ridge(ridge)
     design = read(X, y, weights, intercept, degree, missing)
     check_system(min(design.rows, design.terms))
