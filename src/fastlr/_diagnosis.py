@@ -53,7 +53,7 @@ def diagnose(solution: Solution, schema: Schema) -> str:
     model = solution.model
     if solution.rank == model.terms:
         shares = abs(solution.weakest)
-        names = [schema.term_name(j) for j in np.flatnonzero(shares > shares.max() / 10)]
+        names = [schema.term_name(j) for j in np.flatnonzero(shares > shares.max() / 10).tolist()]
         return (
             f"{listing(names)} are nearly dependent (condition number {solution.condition:.1e}), "
             f"so small changes in the data move their coefficients a lot. The fit is accurate for "

@@ -67,7 +67,7 @@ def as_numbers(values: Any, name: str) -> NDArray[Any]:
 
 def finite_floats(values: Any, name: str) -> Floats:
     """A small input, such as theta, as contiguous float64 with no missing or infinite value."""
-    array = np.require(as_numbers(values, name), np.float64, "CA")
+    array = np.require(as_numbers(values, name), np.float64, ["C", "A"])
     mask = _mask_of(values)
     bad = ~np.isfinite(array) if mask is None else mask | ~np.isfinite(array)
     if bad.any():

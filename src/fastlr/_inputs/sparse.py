@@ -67,7 +67,7 @@ def _checked_indices(
     if problem:
         raise ValueError(f"X is a malformed sparse array: {problem}.")
     dtype = np.int32 if indices.dtype == np.int32 and starts[-1] < 2**31 else np.int64
-    return np.require(starts, dtype, "CA"), np.require(used, dtype, "CA")
+    return np.require(starts, dtype, ["C", "A"]), np.require(used, dtype, ["C", "A"])
 
 
 def _is_canonical(starts: NDArray[Any], indices: NDArray[Any]) -> bool:
