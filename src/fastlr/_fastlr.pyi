@@ -33,6 +33,8 @@ class Design:
     @property
     def weighted(self) -> bool: ...
     @property
+    def sparse(self) -> bool: ...
+    @property
     def drop_missing(self) -> bool: ...
     @property
     def single_target(self) -> bool:
@@ -40,6 +42,9 @@ class Design:
 
     def select(self, first: int, count: int, order: NDArray[np.int64] | None = None) -> Design:
         """Some rows; or, of a whole dense design, those at a range of the valid indices `order`."""
+
+    def reweighted(self, weights: Floats) -> Design:
+        """A whole design, not a selection, with these weights in place of any that it had."""
 
     def check(self) -> None:
         """Raise for the first bad cell, or if no row is present."""

@@ -73,6 +73,10 @@ cdef class Design:
         return self.c.weighted
 
     @property
+    def sparse(self):
+        return self.c.source_count > 0 and self.c.sources[0].starts != NULL
+
+    @property
     def drop_missing(self):
         return self.c.drop_missing
 
@@ -93,6 +97,11 @@ cdef class Design:
         part.c.first_row += first
         part.c.rows = count
         return part
+
+    def reweighted(self, weights):
+        features, targets, _ = self.owners
+        return Design(features, targets, weights, self.schema, self.c.model.intercept,
+                      self.c.drop_missing)
 
     def check(self):
         cdef Call call
