@@ -1,0 +1,165 @@
+"""Choosing the ridge strength by cross-validation."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastlr._diagnosis import NEARLY_DEPENDENT, diagnose
+from fastlr._errors import RankWarning, warn
+from fastlr._inputs import check_system, read
+from fastlr._inputs.arrays import finite_floats
+from fastlr._model import Fit
+from fastlr._types import Floats
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RidgeSearch:
+    """The result of `ridge_cv`, with the strengths in the order given.
+
+    With k targets, every array but `ridges`, `errors` and `fold_weights` gains a last axis of
+    length k.
+
+    Attributes
+    ----------
+    ridge : float
+        The strength with the least error; the first of them, if several tie.
+    fit : Fit
+        The fit to all rows at that strength.
+    ridges : ndarray of shape (s,)
+    errors : ndarray of shape (s,)
+        The weighted mean square error of the held-out rows, averaged over the targets.
+    target_errors : ndarray of shape (s,)
+        The same for each target.
+    coefs, intercepts : ndarrays of shapes (s, n) and (s,)
+        Those of the fit to all rows at each strength.
+    fold_errors : ndarray of shape (s, folds)
+        The weighted mean square error in each fold. None after leave-one-out, as are the next two.
+    fold_variances : ndarray of shape (folds,)
+        The weighted variance of y about the fold's own mean, so that a fold's R² is
+        ``1 - fold_errors / fold_variances``.
+    fold_weights : ndarray of shape (folds,)
+        The total weight of each fold; without weights, its count of rows.
+    residuals : ndarray of shape (s, m) or None
+        On request, y less its leave-one-out prediction: not weighted, and NaN in absent rows.
+
+    Examples
+    --------
+    >>> fastlr.ridge_cv([1, 2, 3, 4], [1, 3, 2, 4], [0.1, 1, 10], cv="loo")
+    RidgeSearch(ridge=0.1, error=1.35867; 3 strengths from 0.1 to 10)
+    """
+
+    __module__ = "fastlr"
+
+    ridge: float
+    fit: Fit
+    ridges: Floats
+    errors: Floats
+    target_errors: Floats
+    coefs: Floats
+    intercepts: Floats
+    fold_errors: Floats | None = None
+    fold_variances: Floats | None = None
+    fold_weights: Floats | None = None
+    residuals: Floats | None = None
+
+    def __repr__(self) -> str:
+        return (
+            f"RidgeSearch(ridge={self.ridge:.6g}, error={self.errors.min():.6g}; "
+            f"{len(self.ridges)} strengths from {self.ridges.min():.6g} to {self.ridges.max():.6g})"
+        )
+
+
+def ridge_cv(
+    X: Any,
+    y: Any,
+    ridges: Any,
+    *,
+    cv: Any = 5,
+    keep_residuals: bool = False,
+    weights: Any = None,
+    intercept: bool = True,
+    degree: int = 1,
+    missing: str = "raise",
+) -> RidgeSearch:
+    """Choose the ridge strength with the least mean square error on held-out rows.
+
+    A k-fold search reads the data once and leave-one-out twice, for any number of strengths.
+
+    Parameters
+    ----------
+    X, y
+        As for `fit`.
+    ridges : array_like of shape (s,)
+        The strengths to try. Zero is allowed.
+    cv : int, "loo" or array_like of shape (m,), default 5
+        A count of folds, exact leave-one-out, or the label of each row's fold. A count cuts the
+        rows that are present into consecutive folds without shuffling, the longer ones first, as
+        scikit-learn's ``KFold`` does. Rows of weight zero and dropped rows are not counted; pass
+        labels to fix the folds whatever is absent. A label with no row present makes no fold.
+    keep_residuals : bool, default False
+        With ``cv="loo"``, keep each row's residual at each strength.
+    weights, intercept, degree, missing
+        As for `fit`. Weights apply to the errors as well as the fits.
+
+    Returns
+    -------
+    RidgeSearch
+
+    Examples
+    --------
+    >>> search = fastlr.ridge_cv([1, 2, 3, 4, 5, 6], [1, 3, 2, 5, 4, 6], [0.1, 1, 10], cv=3)
+    >>> search.ridge, search.errors.shape, search.coefs.shape
+    (1.0, (3,), (3, 1))
+    """
+    from fastlr._ridge import folds, leave_one_out
+
+    ridges = _read_ridges(ridges)
+    by_row = isinstance(cv, str) and cv == "loo"
+    if keep_residuals and not by_row:
+        raise ValueError('keep_residuals needs cv="loo".')
+    design = read(X, y, weights, intercept, degree, missing)
+    check_system(min(design.rows, design.terms))
+    if by_row:
+        trial = leave_one_out.search(design, ridges, keep_residuals)
+    else:
+        trial = folds.search(design, ridges, cv)
+
+    best = int(np.argmin(trial.errors.mean(axis=1)))
+    ridge, solution = float(ridges[best]), trial.solutions[best]
+    if solution.condition > NEARLY_DEPENDENT and not ridge:
+        warn(diagnose(solution, design.schema), RankWarning)
+
+    def shown(values: Floats | None, power: int = 0) -> Any:
+        if values is None:
+            return None
+        with np.errstate(over="ignore"):
+            values = np.ldexp(values, power * trial.exponent)
+        return values[..., 0] if design.single_target else values
+
+    thetas = np.array([each.theta.T for each in trial.solutions])
+    errors = shown(trial.errors, 2)
+    return RidgeSearch(
+        ridge=ridge,
+        fit=Fit(solution, design.schema, design.single_target, design.drop_missing, ridge),
+        ridges=ridges,
+        errors=errors if design.single_target else errors.mean(axis=1),
+        target_errors=errors,
+        coefs=shown(thetas[:, 1:]),
+        intercepts=shown(thetas[:, 0]),
+        fold_errors=shown(trial.fold_errors, 2),
+        fold_variances=shown(trial.fold_variances, 2),
+        fold_weights=trial.fold_weights,
+        residuals=shown(trial.residuals, 1),
+    )
+
+
+def _read_ridges(ridges: Any) -> Floats:
+    values = np.array(finite_floats(ridges, "ridges"), ndmin=1)
+    if values.ndim != 1 or not values.size:
+        raise ValueError(f"ridges must list one or more strengths, but has shape {values.shape}.")
+    if values.min() < 0:
+        raise ValueError(f"ridges must not be negative, but one is {values.min()}.")
+    return values

@@ -1,0 +1,122 @@
+"""Singular values and left singular vectors of the weighted, centred terms in the user's units."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fastlr import _fastlr
+from fastlr._fastlr import Design, Solution
+from fastlr._rows import chunks, norms, over_z, root_weights, whitening_vectors
+from fastlr._types import Basis, Floats
+
+_EPSILON = float(np.finfo(float).eps)
+_EVEN_UNITS = 1e6  # up to this ratio of column norms, LAPACK keeps the small singular values
+_MOST_SWEEPS = 60
+
+
+def term_spectrum(solution: Solution) -> tuple[Floats, Floats]:
+    """Vectors that Z multiplies into the singular vectors, and the values, from the factor.
+
+    With an intercept, the first vector gives its direction and has no value.
+    """
+    whitening, skip = whitening_vectors(solution), int(solution.model.intercept)
+    left, values = _decompose(_whitened_terms(solution)[skip:])
+    return np.vstack([whitening[:skip], left.T @ whitening[skip:]]), values
+
+
+def _whitened_terms(solution: Solution) -> Floats:
+    """The coordinates of the raw terms along the whitened columns."""
+    model, basis, root = solution.model, solution.basis, solution.factor[0].T
+    independent, dependent = np.split(solution.order, [len(root)])
+    coordinates = np.zeros((len(root), model.terms + 1))
+    coordinates[:, independent] = root
+    coordinates[:, dependent] = root @ solution.dependencies[:, independent].T
+    terms: Floats = coordinates[:, :-1] / basis.root_scale
+    scales = basis.scale[: model.features]
+    if model.factors is None:
+        return terms / scales
+    # Undoing the centring writes each raw power as a combination of the centred ones.
+    centre = np.append(-basis.centre[: model.features], np.zeros(model.terms))
+    raw = _fastlr.coefficients(
+        model._replace(targets=model.terms),
+        Basis.plain(len(centre))._replace(centre=centre),
+        np.eye(model.terms, model.terms + 1),
+    )
+    scales = np.append(scales, 1)[model.factors].prod(axis=1)
+    return terms @ raw[:, 1:].T / scales
+
+
+def _decompose(matrix: Floats) -> tuple[Floats, Floats]:
+    """Left singular vectors and values, for independent rows and columns of any sizes."""
+    sizes = norms(matrix.T)
+    columns, sizes = matrix.T[sizes > 0], sizes[sizes > 0]
+    if not len(sizes) or sizes.max() / _EVEN_UNITS <= sizes.min():
+        left, values, _ = np.linalg.svd(matrix, full_matrices=False)
+        return left, values
+    columns /= sizes[:, None]
+    _orthogonalize(columns, sizes)
+    largest = np.argsort(-sizes)[: len(matrix)]
+    return columns[largest].T, sizes[largest]
+
+
+def _orthogonalize(vectors: Floats, sizes: Floats) -> None:
+    """Jacobi's rotations, in place, on the unit `vectors` times `sizes`.
+
+    Each vector's error stays relative to its own size. Disjoint pairs are rotated together.
+    """
+    count, tolerance = len(sizes), vectors.shape[1] * _EPSILON
+    floors, index = sizes * 4 * tolerance, np.arange(len(sizes))
+    for _ in range(_MOST_SWEEPS):
+        settled = True
+        for turn in range(count):
+            partner = (turn - index) % count
+            cosines = np.einsum("ij,ij->i", vectors, vectors[partner])
+            leads = (sizes > sizes[partner]) | ((sizes == sizes[partner]) & (index < partner))
+            big = np.flatnonzero(leads & (abs(cosines) > tolerance))
+            if not len(big):
+                continue
+            settled, small, cosine = False, partner[big], cosines[big, None]
+            ratio = (sizes[small] / sizes[big])[:, None]
+            half = (1 - ratio**2) / 2
+            step = cosine / (half + np.hypot(half, cosine * ratio))  # the tangent, over the ratio
+            pair = np.append(big, small)
+            rotated = np.vstack(
+                [
+                    vectors[big] + step * ratio**2 * vectors[small],
+                    vectors[small] - step * vectors[big],
+                ]
+            )
+            lengths = np.linalg.norm(rotated, axis=1)
+            sizes[pair] *= lengths / np.tile(np.hypot(1, step * ratio).ravel(), 2)
+            vanished = sizes[pair] <= floors[pair]
+            sizes[pair[vanished]] = 0
+            vectors[pair] = rotated / np.where(vanished, np.inf, lengths)[:, None]
+        if settled:
+            return
+
+
+def row_spectrum(design: Design) -> tuple[Floats, Floats, float]:
+    """The singular vectors and values from the gram of the rows, and the least value to trust.
+
+    The vectors span all the rows that are present, but for the direction of any intercept.
+    """
+    model, surveyed, roots = design.model, design.survey(), root_weights(design)
+    features = slice(model.features)
+    basis = Basis.plain(model.features + model.targets)
+    if model.factors is None:
+        basis.scale[features] = surveyed.scale[features].min()
+        if model.intercept:
+            basis.centre[features] = (surveyed.centre / surveyed.scale * basis.scale)[features]
+    shifts = np.append(basis.centre[features], np.zeros(model.terms - model.features))
+    gram = np.empty((design.rows, design.rows))
+    for span, part in chunks(design, model.terms):
+        rows = part.expand() * basis.scale[0] - np.outer(roots[span], shifts)
+        rows = np.c_[rows, np.zeros(len(rows))]
+        gram[:, span] = design.multiply(basis, over_z(rows, np.zeros((len(rows), model.targets))))
+
+    space = np.eye(design.rows)[:, roots > 0]
+    if model.intercept:
+        space = space @ np.linalg.qr(roots[roots > 0, None], mode="complete")[0][:, 1:]
+    squares, vectors = np.linalg.eigh(space.T @ gram @ space)
+    least = np.sqrt(np.trace(gram) * _EPSILON * 1e8)  # whose square keeps eight digits
+    return space @ vectors, np.sqrt(squares.clip(0)) / basis.scale[0], least / basis.scale[0]
