@@ -36,7 +36,7 @@ def warn(message: str, category: type[Warning]) -> None:
     warnings.warn(message, category, stacklevel=level)
 
 
-def listing(items: Sequence[str], most: int = 6) -> str:
+def listing(items: Sequence[object], most: int = 6) -> str:
     """'a', 'b' and 'c'; or the first few and a count of the rest."""
     shown = [repr(item) for item in items[:most]]
     if len(items) > most:
@@ -46,13 +46,16 @@ def listing(items: Sequence[str], most: int = 6) -> str:
 
 def bad_cell(design: Design, kind: str, row: int, variable: int, count: int) -> ValueError:
     features, targets, _, _ = design.model
-    labels = design.schema.labels
+    schema = design.schema
+    labels = [c.name for c in schema.columns for _ in c.labels] or schema.labels
     if variable < features:
         name, column = "X", f", column {labels[variable] if labels else variable!r}"
+    elif variable < features + len(schema.targets):
+        name, column = "y", f", column {schema.targets[variable - features]!r}"
     elif variable < features + targets:
         name, column = "y", "" if design.single_target else f", column {variable - features}"
     else:
-        name, column = "weights", ""
+        name, column = "weights", f", column {schema.weights!r}" if schema.weights else ""
     article = "an" if kind == "infinite" else "a"
     total = f" ({count} rows in all)" if count > 1 else ""
     advice = ' A fit with missing="drop" leaves such rows out.'

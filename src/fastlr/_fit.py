@@ -19,16 +19,18 @@ def fit(
     ridge: float = 0.0,
     degree: int = 1,
     missing: str = "raise",
+    features: Any = None,
+    categories: Any = None,
     solver: str = "auto",
 ) -> Fit:
     """Fit a linear model by least squares, in as much precision as the data needs.
 
     Parameters
     ----------
-    X : array_like or sparse array of shape (m, n) or (m,)
+    X : array_like, sparse array or table of shape (m, n) or (m,)
         Real, integer or boolean, in any memory layout. It is neither copied nor changed.
-    y : array_like of shape (m,) or (m, k)
-    weights : array_like of shape (m,), optional
+    y : array_like of shape (m,) or (m, k), or column names
+    weights : array_like of shape (m,) or a column name, optional
         Precision weights. A row of weight zero is absent, whatever it holds.
     intercept : bool, default True
     ridge : float, default 0.0
@@ -36,7 +38,11 @@ def fit(
     degree : int, default 1
         Fit all powers and interactions of the features up to this degree.
     missing : {"raise", "drop"}, default "raise"
-        What to do with a row that has a NaN or a masked value. Infinity is always refused.
+        What to do with a row that has a NaN, a null or a masked value. Infinity is always refused.
+    features : list of column names, optional
+        The columns of a table to use. By default, all that no other argument names.
+    categories : list of column names or dict, optional
+        Columns to read as categories, whatever they hold. A dict lists their levels, base first.
 
     Returns
     -------
@@ -56,7 +62,7 @@ def fit(
     if solver not in ("auto", "normal"):
         raise ValueError(f'solver must be "auto" or "normal", not {solver!r}.')
     ridge = read_ridge(ridge)
-    design = read(X, y, weights, intercept, degree, missing)
+    design = read(X, y, weights, intercept, degree, missing, features, categories)
     check_system(min(design.rows, design.terms))
     solution = design.fit(ridge)
     if solution.condition > NEARLY_DEPENDENT and not ridge:

@@ -216,6 +216,6 @@ def polynomial_features(X: Any, degree: int) -> Floats:
     >>> fastlr.polynomial_features([[2, 3]], 2)
     array([[2., 3., 4., 6., 9.]])
     """
-    design = read(X, ABSENT, None, False, degree)
+    design = read(X, ABSENT, None, True, degree)
     design.check()
     return design.expand()

@@ -39,6 +39,28 @@ class Source(NamedTuple):
 Columns: TypeAlias = "NDArray[Any] | list[Source]"
 
 
+Level: TypeAlias = "str | int | float | bool"
+
+
+class Column(NamedTuple):
+    """How a column of a table becomes features."""
+
+    name: str
+    kind: str = "numbers"
+    """Or "dates", "dates with a time zone", "durations", or "labels" for a category."""
+    levels: tuple[Level, ...] = ()
+    base: bool = False
+    """Whether the first level goes without an indicator."""
+    declared: tuple[Level, ...] = ()
+    """The order that the levels are to take, unless that is the sorted one."""
+    origin: str = ""
+    """Why it is a category: it is "text", by its "type", or by the "option" `categories`."""
+
+    @property
+    def labels(self) -> list[str]:
+        return [f"{self.name}[{level}]" for level in self.levels[self.base :]] or [self.name]
+
+
 class Schema(NamedTuple):
     """What the features are, and the terms made of them."""
 
@@ -47,6 +69,29 @@ class Schema(NamedTuple):
     """`flr_model.factors`"""
     labels: tuple[str, ...] | None = None
     """The features' names, unless they came from an array."""
+    columns: tuple[Column, ...] = ()
+    """What the features are made from, if they came from a table."""
+    targets: tuple[str, ...] = ()
+    weights: str | None = None
+    """The names of y's columns and of the weights, if they had any."""
+
+    @property
+    def degree(self) -> int:
+        return 1 if self.factors is None else self.factors.shape[1]
+
+    def plain(self) -> dict[str, Any]:
+        """All but `factors`, as JSON can hold it."""
+        fields = self._asdict() | {"columns": [column._asdict() for column in self.columns]}
+        del fields["factors"]
+        return fields
+
+    @classmethod
+    def from_plain(cls, fields: dict[str, Any], factors: NDArray[np.int32] | None) -> Schema:
+        def frozen(fields: dict[str, Any]) -> dict[str, Any]:
+            return {key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}
+
+        columns = tuple(Column(**frozen(column)) for column in fields["columns"])
+        return cls(**frozen(fields))._replace(columns=columns, factors=factors)
 
     def term_name(self, term: int) -> str:
         factors = [term] if self.factors is None else [f for f in self.factors[term] if f >= 0]

@@ -7,17 +7,24 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
+from fastlr._errors import NoRowsError
 from fastlr._fastlr import Design
-from fastlr._inputs.arrays import read_columns, width_of
+from fastlr._inputs.arrays import ABSENT as ABSENT
+from fastlr._inputs.arrays import (
+    is_tabular,
+    read_by_position,
+    read_columns,
+    read_targets,
+    read_weights,
+    width_of,
+)
 from fastlr._inputs.terms import array_schema
 from fastlr._types import Schema
 
 # The square system of the normal equation takes 8 bytes a cell, and the solver holds a few.
 LARGEST_SYSTEM = 30_000
-
-# For a design without targets. None is a user's mistake, and is refused.
-ABSENT: Any = object()
 
 
 def read(
@@ -27,25 +34,53 @@ def read(
     intercept: bool = True,
     degree: int = 1,
     missing: str = "raise",
+    features: Any = None,
+    categories: Any = None,
 ) -> Design:
-    """The design for a fit."""
-    if missing != "raise" and missing != "drop":
-        raise ValueError(f'missing must be "raise" or "drop", not {missing!r}.')
-    if intercept is not True and intercept is not False and not isinstance(intercept, np.bool_):
-        raise TypeError(f"intercept must be True or False, not {intercept!r}.")
-    features = read_columns(X, "X")
-    y = None if y is ABSENT else read_columns(y, "y")
-    if y is not None and not width_of(y):
-        raise ValueError("y has no columns.")
-    if weights is not None:
-        weights = read_columns(weights, "weights")
-        if width_of(weights) != 1:
-            raise ValueError(f"weights needs one value a row, not {width_of(weights)}.")
-    schema = array_schema(width_of(features), degree)
-    design = Design(features, y, weights, schema, intercept, missing == "drop")
+    """The design for a fit. The arguments are those of `fit`.
+
+    For `clusters` and `groups`, call `labels.take_labels` before and `labels.encode_labels` after.
+    """
+    _check_options(intercept, missing)
+    if features is categories is None and _all_arrays(X, y, weights):
+        columns = read_columns(X, "X")
+        y, weights = read_targets(y), None if weights is None else read_weights(weights)
+        schema = array_schema(width_of(columns), degree)
+        design = Design(columns, y, weights, schema, intercept, missing == "drop")
+    else:
+        from fastlr._inputs.tables import read_table
+
+        drop_missing = missing == "drop"
+        design = read_table(X, y, weights, intercept, degree, drop_missing, features, categories)
     if not design.rows:
-        raise ValueError("X has no rows.")
+        raise NoRowsError("X has no rows.")
     return design
+
+
+def read_batch(
+    known: Schema | None,
+    X: Any,
+    y: Any,
+    weights: Any = None,
+    intercept: bool = True,
+    degree: int = 1,
+    missing: str = "raise",
+    features: Any = None,
+    categories: Any = None,
+) -> Design:
+    """The design for one batch of a stream, with an indicator for every level of a category.
+
+    `known` is the `design.schema` of the last batch that had a row present, or None. Columns come
+    in its order, with new levels appended. `levels.unite` joins the schemas of two streams,
+    `levels.settle` gives that of the fit, and `levels.positions` maps between any two of these.
+    """
+    if not is_tabular(X):
+        return read(X, y, weights, intercept, degree, missing, features, categories)
+    from fastlr._inputs.tables import read_table
+
+    _check_options(intercept, missing)
+    options = intercept, degree, missing == "drop", features, categories
+    return read_table(X, y, weights, *options, batch=True, known=known)
 
 
 def read_like(
@@ -57,13 +92,26 @@ def read_like(
     intercept: bool = True,
 ) -> Design:
     """The design for new rows of a fitted model."""
-    features = read_columns(X, "X", one_row_of=schema.width)
-    if width_of(features) != schema.width:
-        raise ValueError(f"X has {width_of(features)} columns, but the fit has {schema.width}.")
-    y = None if y is ABSENT else read_columns(y, "y")
-    if weights is not None:
-        weights = read_columns(weights, "weights")
-    return Design(features, y, weights, schema, intercept, drop_missing)
+    if not _all_arrays(X, y, weights) or (schema.targets and y is not ABSENT):
+        from fastlr._inputs.tables import read_table_like
+
+        return read_table_like(schema, X, y, weights, drop_missing, intercept)
+    y = None if y is ABSENT else read_targets(y)
+    weights = None if weights is None else read_weights(weights)
+    return Design(read_by_position(schema, X), y, weights, schema, intercept, drop_missing)
+
+
+def _all_arrays(X: Any, y: Any, weights: Any) -> bool:
+    if type(X) is ndarray and (type(y) is ndarray or y is ABSENT) and weights is None:
+        return True
+    return not any(isinstance(given, str) or is_tabular(given) for given in (X, y, weights))
+
+
+def _check_options(intercept: bool, missing: str) -> None:
+    if missing != "raise" and missing != "drop":
+        raise ValueError(f'missing must be "raise" or "drop", not {missing!r}.')
+    if intercept is not True and intercept is not False and not isinstance(intercept, np.bool_):
+        raise TypeError(f"intercept must be True or False, not {intercept!r}.")
 
 
 def read_ridge(ridge: float) -> float:

@@ -3,18 +3,39 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy import ndarray
 
-from fastlr._types import Columns, Floats, Source
+from fastlr._errors import listing
+from fastlr._types import Columns, Floats, Schema, Source
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _READABLE = frozenset(map(np.dtype, "?bhilqBHILQefdg"))
 _UNREADABLE = {"c": "complex numbers", "M": "dates", "m": "durations", "V": "records"}
+
+# What pandas, Arrow, Polars, narwhals and `frames.Table` have, and arrays have not.
+_TABLE_MARKS = ("iloc", "__arrow_c_stream__", "__arrow_c_array__", "collect_schema", "getters")
+
+# For a design without targets. None is a user's mistake, and is refused.
+ABSENT: Any = object()
+
+
+def is_tabular(data: Any) -> bool:
+    """Whether it is a table, a series or a dict of columns. Imports nothing."""
+    return _is_tabular_type(data.__class__)
+
+
+@lru_cache(maxsize=256)
+def _is_tabular_type(kind: type) -> bool:
+    if kind.__module__.startswith("scipy.sparse"):  # DOK is a dict
+        return False
+    return issubclass(kind, dict) or any(hasattr(kind, mark) for mark in _TABLE_MARKS)
 
 
 def read_columns(values: Any, name: str, one_row_of: int = 1) -> Columns:
@@ -40,6 +61,35 @@ def read_columns(values: Any, name: str, one_row_of: int = 1) -> Columns:
     if mask is None:
         return array
     return [Source(array, (len(array), width_of(array)), mask=mask.reshape(array.shape))]
+
+
+def read_targets(y: Any, read: Callable[[Any, str], Columns] = read_columns) -> Columns | None:
+    if y is ABSENT:
+        return None
+    targets = read(y, "y")
+    if not width_of(targets):
+        raise ValueError("y has no columns.")
+    return targets
+
+
+def read_weights(weights: Any, read: Callable[[Any, str], Columns] = read_columns) -> Columns:
+    column = read(weights, "weights")
+    if width_of(column) != 1:
+        raise ValueError(f"weights needs one value a row, not {width_of(column)}.")
+    return column
+
+
+def read_by_position(schema: Schema, X: Any) -> Columns:
+    """New rows for a fitted model, which may have come from a table without categories."""
+    if schema.columns and (labelled := [c.name for c in schema.columns if c.kind == "labels"]):
+        raise TypeError(
+            f"The fit has the category {listing(labelled)}, so X must be a table or a dict of "
+            f"columns, not {type(X).__name__}."
+        )
+    features = read_columns(X, "X", one_row_of=schema.width)
+    if width_of(features) != schema.width:
+        raise ValueError(f"X has {width_of(features)} columns, but the fit has {schema.width}.")
+    return features
 
 
 def width_of(columns: Columns) -> int:

@@ -1,0 +1,261 @@
+"""One column of pandas, Polars, Arrow or NumPy, as NumPy arrays that view it where possible."""
+
+from __future__ import annotations
+
+import sys
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from importlib.util import find_spec
+from numbers import Real
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_BLOCK = 1 << 20
+
+
+class Piece(NamedTuple):
+    """Consecutive numbers, dates or durations. NaN, NaT and a set mask all mean "missing"."""
+
+    values: NDArray[Any]
+    mask: NDArray[np.bool_] | None = None
+
+    def missing(self) -> NDArray[np.bool_]:
+        unequal: NDArray[np.bool_] = self.values != self.values
+        return unequal if self.mask is None else unequal | self.mask
+
+
+class Measured(NamedTuple):
+    """A column of quantities: at least one piece, all of one type."""
+
+    pieces: list[Piece]
+    zoned: bool = False
+    """Whether the dates had a time zone. They are in UTC now."""
+
+    @property
+    def rows(self) -> int:
+        return sum(len(piece.values) for piece in self.pieces)
+
+    @property
+    def kind(self) -> str:
+        kinds = {"M": "dates with a time zone" if self.zoned else "dates", "m": "durations"}
+        return kinds.get(self.pieces[0].values.dtype.kind, "numbers")
+
+
+class Coded(NamedTuple):
+    """A column of labels. Row i holds `values[codes[i]]`, or nothing if its code is -1."""
+
+    codes: NDArray[np.signedinteger[Any]]
+    values: Any
+    categorical: bool = False
+    """Whether its type says that it is a category."""
+    declared: bool = False
+    """Whether the user chose the order of the values."""
+
+    @property
+    def rows(self) -> int:
+        return len(self.codes)
+
+
+Cells = Measured | Coded
+
+
+def read_cells(column: Any, place: str) -> Cells:
+    """`place` is how a message refers to the column."""
+    pandas, polars, arrow = map(sys.modules.get, ("pandas", "polars", "pyarrow"))
+    try:
+        if pandas and isinstance(column, pandas.Series | pandas.Index):
+            cells = _from_pandas(column.array, pandas)
+        elif pandas and isinstance(column, pandas.api.extensions.ExtensionArray):
+            cells = _from_pandas(column, pandas)
+        elif polars and isinstance(column, polars.Series):
+            cells = _from_polars(column, polars)
+        elif arrow and isinstance(column, arrow.Array | arrow.ChunkedArray):
+            cells = _from_arrow(column, arrow)
+        else:
+            cells = _from_numpy(column)
+    except TypeError as error:
+        raise TypeError(f"{place} is not a column of numbers, dates or labels: {error}.") from None
+    # Python objects say what they are only one by one.
+    if isinstance(cells, Coded) and not cells.categorical:
+        return as_measured(cells) or cells
+    return cells
+
+
+def as_measured(cells: Cells) -> Measured | None:
+    """None unless the values are all numbers, all dates or all durations."""
+    if isinstance(cells, Measured):
+        return cells
+    values, zoned = as_quantities(cells.values)
+    if values is None:
+        return None
+    mask = cells.codes < 0
+    spread = np.append(values, np.zeros(1, values.dtype))[cells.codes]
+    return Measured([Piece(spread, mask if mask.any() else None)], zoned)
+
+
+def as_coded(cells: Cells) -> Coded:
+    if isinstance(cells, Coded):
+        return cells
+    values = np.concatenate([piece.values for piece in cells.pieces])
+    held = ~np.concatenate([piece.missing() for piece in cells.pieces])
+    codes = np.full(len(values), -1)
+    distinct, codes[held] = np.unique(values[held], return_inverse=True)
+    return Coded(codes, distinct)
+
+
+def as_quantities(values: Any) -> tuple[NDArray[Any] | None, bool]:
+    """Python objects as one array if they are of one kind, and whether they had a time zone."""
+    if isinstance(values, np.ndarray) and values.dtype.kind in "biufMm":
+        return values, False
+    if all(isinstance(value, timedelta | np.timedelta64) for value in values) and len(values):
+        return np.array([_with_ticks(value, np.timedelta64) for value in values]), False
+    if all(isinstance(value, Real | Decimal | np.bool_) for value in values):
+        numbers = np.array(values)
+        return (numbers.astype(float) if numbers.dtype == object else numbers), False
+    if all(isinstance(value, date | np.datetime64) for value in values):
+        zoned = {getattr(value, "tzinfo", None) is not None for value in values}
+        if len(zoned) > 1:
+            raise TypeError("only some of the dates have a time zone")
+        return np.array([_with_ticks(value, np.datetime64) for value in values]), zoned.pop()
+    return None, False
+
+
+def _with_ticks(value: Any, numpy_type: Any) -> Any:
+    if hasattr(value, "to_numpy"):  # pandas' own scalars have nanoseconds
+        return value.to_numpy()
+    if isinstance(value, datetime) and value.tzinfo:
+        value = value.astimezone(UTC).replace(tzinfo=None)
+    return numpy_type(value)
+
+
+def recode(codes: NDArray[Any], new_codes: Any) -> NDArray[np.signedinteger[Any]]:
+    """`new_codes[codes]` in the smallest type, with -1 kept."""
+    table = np.append(np.asarray(new_codes, np.int64), -1)
+    table = table.astype(np.min_scalar_type(-1 - table.max(initial=0)))
+    recoded = np.empty(len(codes), table.dtype)
+    for first in range(0, len(codes), _BLOCK):
+        recoded[first : first + _BLOCK] = table.take(codes[first : first + _BLOCK])
+    return recoded
+
+
+def _joined(parts: Any, **flags: bool) -> Coded:
+    """One coding from (codes, values) pairs for consecutive rows."""
+    seen: dict[Any, int] = {}
+    pieces = [
+        recode(codes, [-1 if _is_null(v) else seen.setdefault(v, len(seen)) for v in values])
+        for codes, values in parts
+    ]
+    return Coded(np.concatenate(pieces or [np.empty(0, np.int8)]), list(seen), **flags)
+
+
+def _is_null(value: Any) -> bool:
+    if type(value) is str:
+        return False
+    absent = getattr(sys.modules.get("pandas"), "NA", None)
+    return value is None or value is absent or value is np.ma.masked or bool(value != value)
+
+
+def _from_numpy(column: Any) -> Cells:
+    array = np.asarray(column)
+    if array.ndim != 1:
+        raise TypeError(f"it has shape {array.shape}")
+    mask = np.ma.getmaskarray(column) if hasattr(column, "mask") and array is not column else None
+    if array.dtype.kind in "biufMm":
+        return Measured([Piece(array.astype(array.dtype.newbyteorder("="), copy=False), mask)])
+    if array.dtype.kind in "cV":
+        raise TypeError(f"its type is {array.dtype}")
+    # NumPy turns a whole list into text if one cell is, so take the cells as they were.
+    cells = column if isinstance(column, list | tuple) else np.asanyarray(column).tolist()
+    seen: dict[Any, int] = {}
+    codes = np.fromiter((seen.setdefault(cell, len(seen)) for cell in cells), np.intp, len(cells))
+    return _joined([(codes, seen)])
+
+
+def _from_pandas(array: Any, pandas: Any) -> Cells:
+    dtype = array.dtype
+    if isinstance(dtype, pandas.CategoricalDtype):
+        return Coded(array.codes, array.categories.tolist(), categorical=True, declared=True)
+    if isinstance(array, pandas.arrays.ArrowExtensionArray):
+        return _from_arrow(array.__arrow_array__(), sys.modules["pyarrow"])
+    if isinstance(dtype, pandas.DatetimeTZDtype):
+        return Measured([Piece(np.asarray(array.tz_convert(None)))], zoned=True)
+    nullable = pandas.arrays.IntegerArray, pandas.arrays.FloatingArray, pandas.arrays.BooleanArray
+    if isinstance(array, nullable):
+        # No public method views these two.
+        return Measured([Piece(array._data, array._mask if array._mask.any() else None)])
+    if dtype.kind in "biufcMm":
+        return _from_numpy(np.asarray(array))
+    blocks = (array[first : first + _BLOCK].factorize() for first in range(0, len(array), _BLOCK))
+    return _joined((codes, values.tolist()) for codes, values in blocks)
+
+
+def _from_polars(series: Any, polars: Any) -> Cells:
+    dtype = series.dtype
+    if dtype.is_nested():
+        raise TypeError(f"its type is {dtype}")
+    if dtype in (polars.String, polars.Categorical, polars.Enum):
+        declared = dtype == polars.Enum
+        if not declared:
+            series = series.cast(polars.String)
+            series = series.cast(polars.Enum(series.unique().drop_nulls()))
+        levels = series.dtype.categories.to_list()
+        codes = series.to_physical().cast(polars.Int32).fill_null(-1).to_numpy()
+        return Coded(recode(codes, range(len(levels))), levels, dtype != polars.String, declared)
+    if dtype.is_decimal() or str(dtype).endswith("Int128"):
+        series = series.cast(polars.Float64)
+    elif dtype == polars.Time:
+        series = series.cast(polars.Int64).cast(polars.Duration("ns"))
+    elif not (dtype.is_numeric() or dtype.is_temporal() or dtype == polars.Boolean):
+        return _from_numpy(series.to_list())
+    if series.has_nulls() and find_spec("pyarrow"):
+        import pyarrow  # Polars shows the memory under its nulls to Arrow alone.
+
+        chunks = [chunk.to_arrow() for chunk in series.get_chunks()]
+        return _from_arrow(pyarrow.chunked_array(chunks), pyarrow)
+    pieces = [
+        Piece(chunk.to_numpy(), None)
+        if dtype.is_temporal() or not chunk.has_nulls()
+        else Piece(chunk.fill_null(strategy="zero").to_numpy(), chunk.is_null().to_numpy())
+        for chunk in series.get_chunks() or [series]
+    ]
+    return Measured(pieces, getattr(dtype, "time_zone", None) is not None)
+
+
+def _from_arrow(column: Any, arrow: Any) -> Cells:
+    kind, types = column.type, arrow.types
+    chunks = getattr(column, "chunks", [column]) or [arrow.nulls(0, kind)]
+    if types.is_dictionary(kind):
+        # The order of an unordered dictionary is an accident of the rows.
+        return _joined(map(_dictionary, chunks), categorical=True, declared=kind.ordered)
+    if types.is_nested(kind) or types.is_interval(kind):
+        raise TypeError(f"its type is {kind}")
+    if types.is_decimal(kind):
+        # Arrow's direct cast is not correctly rounded.
+        chunks = [chunk.cast("string").cast("float64") for chunk in chunks]
+    elif types.is_time(kind):
+        chunks = [chunk.cast("time64[ns]").view("duration[ns]") for chunk in chunks]
+    elif isinstance(kind, arrow.BaseExtensionType):
+        return _from_numpy(column.to_pylist())
+    elif types.is_null(kind) or not types.is_primitive(kind):
+        blocks = (c[i : i + _BLOCK] for c in chunks for i in range(0, len(c), _BLOCK))
+        return _joined(_dictionary(block.dictionary_encode()) for block in blocks)
+    return Measured(list(map(_arrow_piece, chunks)), getattr(kind, "tz", None) is not None)
+
+
+def _dictionary(chunk: Any) -> tuple[NDArray[Any], list[Any]]:
+    codes = chunk.indices.cast("int64").fill_null(-1) if chunk.null_count else chunk.indices
+    return codes.to_numpy(), chunk.dictionary.to_pylist()
+
+
+def _arrow_piece(chunk: Any) -> Piece:
+    if not chunk.null_count:
+        return Piece(chunk.to_numpy(zero_copy_only=False))
+    unmasked = type(chunk).from_buffers(
+        chunk.type, len(chunk), [None, chunk.buffers()[1]], offset=chunk.offset
+    )
+    mask = chunk.is_null().to_numpy(zero_copy_only=False)
+    return Piece(unmasked.to_numpy(zero_copy_only=False), mask)

@@ -1,0 +1,169 @@
+"""Tables of any library as named columns, and the arguments that name them."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from difflib import get_close_matches
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastlr._errors import listing
+from fastlr._inputs.arrays import is_tabular
+from fastlr._inputs.cells import Cells, read_cells
+
+UNNAMED = "x0"
+
+
+class Table(NamedTuple):
+    """An argument as columns. Names of any type are known by their text."""
+
+    argument: str
+    """Such as "X", for messages."""
+    getters: dict[str, Callable[[], Any]]
+    rows: int
+    pandas_index: Any = None
+    flat: bool = False
+    """Whether it was given as one column rather than as a table."""
+    named: bool = True
+    reserved: tuple[str, ...] = ()
+    """Columns that another argument has named, and that are not features by default."""
+
+    def place(self, name: str) -> str:
+        return f"Column {name!r} of {self.argument}" if self.named else self.argument
+
+    def cells(self, name: str) -> Cells:
+        cells = read_cells(self.getters[name](), self.place(name))
+        if cells.rows != self.rows:
+            raise ValueError(f"{self.place(name)} has {cells.rows} rows, not {self.rows}.")
+        return cells
+
+    def require(self, names: Sequence[str], purpose: str) -> None:
+        absent = [name for name in names if name not in self.getters]
+        if absent:
+            close = get_close_matches(absent[0], self.getters, 1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"It has {listing([*self.getters])}."
+            raise ValueError(
+                f"{self.argument} has no column {listing(absent)}, which {purpose}. {hint}"
+            )
+
+
+def open_table(data: Any, argument: str) -> Table:
+    """A table, a series or a dict of columns. A lazy table or a stream is collected."""
+    if isinstance(data, Table):
+        return data
+    if isinstance(data, Mapping):
+        return _from_mapping(data, argument)
+    import narwhals.stable.v2 as nw
+
+    data = nw.to_native(data, pass_through=True)
+    arrow = sys.modules.get("pyarrow")
+    if arrow and isinstance(data, arrow.Array | arrow.ChunkedArray):
+        return one_column(data, argument)
+    if arrow and isinstance(data, arrow.RecordBatch | arrow.RecordBatchReader):
+        data = arrow.table(data)
+    if nw.dependencies.is_pandas_dataframe(data) or nw.dependencies.is_pyarrow_table(data):
+        _check_unique(data.columns if hasattr(data, "iloc") else data.column_names, argument)
+    frame = nw.from_native(data, allow_series=True, pass_through=True)
+    if isinstance(frame, nw.Series):
+        return one_column(data, argument, frame.name, nw.maybe_get_index(frame))
+    if isinstance(frame, nw.LazyFrame):
+        frame = frame.collect()
+    elif not isinstance(frame, nw.DataFrame):
+        if not hasattr(data, "__arrow_c_stream__"):
+            return one_column(data, argument)
+        frame = nw.from_arrow(data, backend="pyarrow")
+    native = frame.to_native()
+    getters = {str(name): partial(native.__getitem__, name) for name in frame.columns}
+    return Table(argument, dict(getters), len(frame), nw.maybe_get_index(frame))
+
+
+def one_column(column: Any, argument: str, name: Any = None, index: Any = None) -> Table:
+    named = name is not None and name != ""
+    getters = {str(name) if named else UNNAMED: lambda: column}
+    return Table(argument, getters, len(column), index, flat=True, named=named)
+
+
+def _from_mapping(columns: Mapping[Any, Any], argument: str) -> Table:
+    """A dict of single values is one row."""
+    _check_unique(columns, argument)
+    lists = {str(name): [cell] if _is_single(cell) else cell for name, cell in columns.items()}
+    indexes = {f"{argument}[{name!r}]": _index_of(cell) for name, cell in lists.items()}
+    check_indexes(indexes)
+    index = next((index for index in indexes.values() if index is not None), None)
+    getters = {name: partial(lists.__getitem__, name) for name in lists}
+    return Table(argument, dict(getters), len(next(iter(lists.values()), ())), index)
+
+
+def _is_single(value: Any) -> bool:
+    return isinstance(value, str | bytes) or not hasattr(value, "__len__")
+
+
+def _check_unique(names: Iterable[Any], argument: str) -> None:
+    repeated = [name for name, count in Counter(map(str, names)).items() if count > 1]
+    if repeated:
+        raise ValueError(
+            f"{argument} has duplicate column names: {listing(repeated)}. Rename or drop them."
+        )
+
+
+def as_names(names: Any) -> list[str]:
+    """One name or several."""
+    return [str(names)] if _is_single(names) else [str(name) for name in names]
+
+
+def resolve(given: Any, argument: str, X: Any) -> Any:
+    """An argument beside X as a `Table` if it names columns or is tabular, and else as it was."""
+    if is_tabular(given):
+        return open_table(given, argument)
+    in_table = isinstance(X, Table) and not X.flat
+    single = isinstance(given, str) or (
+        in_table and isinstance(given, int | np.integer | tuple) and str(given) in X.getters
+    )
+    several = isinstance(given, list | tuple) and len(given) > 0
+    if several and not (single or all(isinstance(name, str) for name in given)):
+        # Numbers are values, unless their count rules that out and they all name columns.
+        several = in_table and len(given) != X.rows and all(str(n) in X.getters for n in given)
+    elif several and not (in_table and any(name in X.getters for name in given)):
+        several = in_table and len(given) != X.rows
+    if not single and not several:
+        return given
+    if not in_table:
+        raise TypeError(f"{argument}={given!r} names a column, but X is not a table.")
+    names = [str(given)] if single else as_names(given)
+    X.require(names, f"{argument} names")
+    _check_unique(names, argument)
+    getters = {name: X.getters[name] for name in names}
+    return Table(argument, getters, X.rows, flat=single, reserved=tuple(names))
+
+
+def reserve(X: Any, *others: Any) -> Any:
+    """Check that pandas rows pair up, and set aside the columns of X that `others` have named."""
+    tables = [table for table in (X, *others) if isinstance(table, Table)]
+    check_indexes({table.argument: table.pandas_index for table in tables})
+    if not isinstance(X, Table):
+        return X
+    return X._replace(reserved=tuple(name for table in tables for name in table.reserved))
+
+
+def _index_of(column: Any) -> Any:
+    return column.index if hasattr(column, "iloc") else None
+
+
+def check_indexes(indexes: Mapping[str, Any]) -> None:
+    held = [(argument, index) for argument, index in indexes.items() if index is not None]
+    for other, index in held[1:]:
+        first, expected = held[0]
+        if len(index) != len(expected):
+            raise ValueError(f"{first} has {len(expected)} rows but {other} has {len(index)}.")
+        if not expected.equals(index):
+            pairs = enumerate(zip(expected, index, strict=True))
+            row, (a, b) = next((p for p in pairs if str(p[1][0]) != str(p[1][1])), (0, (0, 0)))
+            where = f" (row {row} is {a} in {first} and {b} in {other})" if a is not b else ""
+            raise ValueError(
+                f"{first} and {other} have different pandas indexes{where}. Align them with "
+                f".loc or .reindex, or pass .to_numpy() to pair the rows by position."
+            )

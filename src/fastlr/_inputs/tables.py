@@ -1,0 +1,351 @@
+"""Designs from tables and series. Columns stay where they lie, and a category is its codes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from fastlr._errors import NoRowsError, listing
+from fastlr._fastlr import Design
+from fastlr._inputs import levels
+from fastlr._inputs.arrays import (
+    is_tabular,
+    read_by_position,
+    read_columns,
+    read_targets,
+    read_weights,
+    width_of,
+)
+from fastlr._inputs.cells import Cells, Coded, Measured, Piece, as_coded, as_measured, recode
+from fastlr._inputs.frames import Table, as_names, open_table, reserve, resolve
+from fastlr._inputs.terms import array_schema
+from fastlr._types import Basis, Column, Columns, Layout, Level, Schema, Source
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_BLOCK = 1 << 18
+# With fewer levels, a batch may just be too short to repeat them.
+_FEWEST_IDENTIFIERS_IN_BATCH = 2_000
+
+
+class _Sides(NamedTuple):
+    """All of a design but its features."""
+
+    y: Columns | None
+    weights: Columns | None
+    drop_missing: bool
+    target_names: tuple[str, ...]
+    weight_name: str | None
+
+    def design(self, features: Columns, schema: Schema, intercept: bool) -> Design:
+        schema = schema._replace(targets=self.target_names, weights=self.weight_name)
+        return Design(features, self.y, self.weights, schema, intercept, self.drop_missing)
+
+
+def read_table(
+    X: Any,
+    y: Any,
+    weights: Any,
+    intercept: bool,
+    degree: int,
+    drop_missing: bool,
+    features: Any,
+    categories: Any,
+    batch: bool = False,
+    known: Schema | None = None,
+) -> Design:
+    """`read` and `read_batch`, where any argument is tabular or names a column."""
+    X, y, weights = _open(X, y, weights)
+    sides = _read_sides(y, weights, drop_missing, known)
+    if not isinstance(X, Table):
+        if features is not None or categories is not None:
+            option = "categories" if features is None else "features"
+            raise TypeError(f"{option} names columns, but X is not a table.")
+        columns = read_columns(X, "X")
+        return sides.design(columns, array_schema(width_of(columns), degree), intercept)
+
+    chosen = levels.read_categories(categories)
+    names = _feature_names(X, y, features, chosen)
+    before = {column.name: column for column in known.columns} if known else {}
+    if before:
+        X.require(list(before), "earlier batches have")
+        if new := [name for name in names if name not in before]:
+            raise ValueError(f"X has the column {listing(new)}, which earlier batches lack.")
+        names = list(before)
+    if not X.rows:
+        raise NoRowsError("X has no rows.")
+    cells = {name: _read_feature(X, name, before.get(name), chosen) for name in names}
+    counts = _count_levels(cells, sides)
+    found = [_describe(name, cells[name], counts.get(name), chosen, batch) for name in names]
+    if before:
+        found = [levels.unite_column(before[column.name], column) for column in found]
+    # A category without a level is in no row that is present. The core will say why.
+    found = [c._replace(levels=("",)) if c.kind == "labels" and not c.levels else c for c in found]
+    schema = known if known and tuple(found) == known.columns else None
+    schema = schema or levels.table_schema(found, degree)
+    if not batch:
+        schema = levels.settle(schema, intercept)
+    sources = _sources(schema.columns, cells, counts, "categories does not list")
+    if not X.named and found[0].kind == "numbers":
+        schema = array_schema(1, degree)
+    return sides.design(sources, schema, intercept)
+
+
+def read_table_like(
+    schema: Schema, X: Any, y: Any, weights: Any, drop_missing: bool, intercept: bool
+) -> Design:
+    """`read_like`, where any argument is tabular or names a column."""
+    names = [column.name for column in schema.columns]
+    if _is_row(X, names):
+        X = dict(zip(X.index, X, strict=True))
+    X, y, weights = _open(X, y, weights)
+    sides = _read_sides(y, weights, drop_missing, schema)
+    if isinstance(X, Table) and not X.named and len(names) == 1:
+        X = X._replace(getters=dict(zip(names, X.getters.values(), strict=True)))
+    elif isinstance(X, Table) and X.flat and len(names) != 1 and X.rows == schema.width > 1:
+        if names and X.pandas_index is not None and X.pandas_index.dtype.kind not in "iu":
+            open_table(dict.fromkeys(X.pandas_index), "X").require(names, "the fit needs")
+        X = np.asarray(next(iter(X.getters.values()))())
+    if not isinstance(X, Table):
+        return sides.design(read_by_position(schema, X), schema, intercept)
+    if not names:
+        names = [name for name in X.getters if name not in X.reserved]
+        if len(names) != schema.width:
+            raise ValueError(f"X has {len(names)} columns, but the fit has {schema.width}.")
+        columns = [Column(name) for name in names]
+        schema = schema._replace(labels=tuple(names) if X.named else None)
+    else:
+        X.require(names, "the fit needs")
+        columns = list(schema.columns)
+    cells = {column.name: _read_feature(X, column.name, column, {}) for column in columns}
+    counts = _count_levels(cells, sides)
+    sources = _sources(columns, cells, counts, "the fit has not seen")
+    return sides.design(sources or np.empty((X.rows, 0)), schema, intercept)
+
+
+def present_rows(design: Design) -> Iterator[tuple[slice, NDArray[np.bool_]]]:
+    """Block by block, whether each row is neither dropped nor of weight zero."""
+    model = design.model
+    basis = Basis.plain(model.features + model.targets)
+    one = np.eye(1, model.terms + model.targets + 1, model.terms + model.targets)
+    for first in range(0, design.rows, _BLOCK):
+        count = min(_BLOCK, design.rows - first)
+        roots = design.select(first, count).multiply(basis, one)
+        yield slice(first, first + count), roots[:, 0] != 0
+
+
+def _is_row(X: Any, names: Sequence[str]) -> bool:
+    """Whether X is a pandas series that is indexed by these columns, as `frame.iloc[0]` is."""
+    if not (names and hasattr(X, "iloc") and X.ndim == 1) or X.index.dtype.kind in "iu":
+        return False
+    return [str(X.name)] != names and all(name in X.index for name in names)
+
+
+def _open(X: Any, y: Any, weights: Any) -> tuple[Any, Any, Any]:
+    X = open_table(X, "X") if is_tabular(X) else X
+    y, weights = resolve(y, "y", X), resolve(weights, "weights", X)
+    return reserve(X, y, weights), y, weights
+
+
+def _read_sides(y: Any, weights: Any, drop_missing: bool, known: Schema | None) -> _Sides:
+    if known and isinstance(y, Table) and set(y.getters) == set(known.targets):
+        y = y._replace(getters={name: y.getters[name] for name in known.targets})
+    targets = read_targets(y, _read_side)
+    names = [tuple(t.getters) if isinstance(t, Table) and t.named else () for t in (y, weights)]
+    weights = None if weights is None else read_weights(weights, _read_side)
+    return _Sides(targets, weights, drop_missing, names[0], names[1][0] if names[1] else None)
+
+
+def _read_side(given: Any, argument: str) -> Columns:
+    if not isinstance(given, Table):
+        return read_columns(given, argument)
+    return [
+        source if given.flat else source._replace(values=source.values[:, None])
+        for name in given.getters
+        for source in _measured_sources(_quantities(given, name, given.cells(name), "numbers"))
+    ]
+
+
+def _feature_names(X: Table, y: Any, features: Any, chosen: Mapping[str, Any]) -> list[str]:
+    X.require(list(chosen), "categories names")
+    if features is None:
+        names = [name for name in X.getters if name not in X.reserved]
+    else:
+        if isinstance(features, set | frozenset):
+            raise TypeError("features must list the columns in order, which a set does not.")
+        names = as_names(features)
+        X.require(names, "features names")
+        if len(set(names)) < len(names):
+            twice = next(name for name in names if names.count(name) > 1)
+            raise ValueError(f"features names {twice!r} twice.")
+        if isinstance(y, Table) and (both := [name for name in names if name in y.reserved]):
+            raise ValueError(f"{listing(both)} is named both in y and in features.")
+    if not names:
+        others = f" besides {listing(X.reserved)}" if X.reserved else ""
+        raise ValueError(f"X has no columns{others}." if features is None else "features is empty.")
+    return names
+
+
+def _read_feature(X: Table, name: str, known: Column | None, chosen: Mapping[str, Any]) -> Cells:
+    """Quantities, or else labels whose values are levels."""
+    cells = X.cells(name)
+    if known and known.kind != "labels":
+        measured = _quantities(X, name, cells, known.kind)
+        if measured.kind != known.kind and not all(p.missing().all() for p in measured.pieces):
+            raise TypeError(f"{X.place(name)} holds {measured.kind}, but it held {known.kind}.")
+        return measured if measured.kind == known.kind else _blank_like(known, X.rows)
+    if isinstance(cells, Measured) and not known and name not in chosen:
+        return cells
+    coded = as_coded(cells)
+    values = levels.as_levels(coded.values)
+    # Some readers give an empty field as null and others as empty text.
+    listed = known.levels if known else chosen.get(name) or ()
+    blanks = {level for level in values if levels.is_blank(level) and level not in listed}
+    distinct = {v: i for i, v in enumerate(dict.fromkeys(v for v in values if v not in blanks))}
+    if len(distinct) < len(values):
+        coded = coded._replace(codes=recode(coded.codes, [distinct.get(v, -1) for v in values]))
+    return coded._replace(values=list(distinct))
+
+
+def _blank_like(column: Column, rows: int) -> Measured:
+    """Readers give a column without values whatever type they like."""
+    dtype = {"numbers": "f8", "durations": "m8[s]"}.get(column.kind, "M8[s]")
+    piece = Piece(np.zeros(rows, dtype), np.ones(rows, bool))
+    return Measured([piece], column.kind == "dates with a time zone")
+
+
+def _quantities(table: Table, name: str, cells: Cells, needed: str) -> Measured:
+    measured = as_measured(cells)
+    if measured is None:
+        assert isinstance(cells, Coded)
+        odd = [code for code, value in enumerate(cells.values) if not levels.is_number(value)]
+        held = np.isin(cells.codes, odd) if odd else cells.codes >= 0
+        row = int(np.argmax(held))
+        raise TypeError(
+            f"{table.place(name)} has {cells.values[cells.codes[row]]!r:.40} in row {row}, "
+            f"where {needed} are needed."
+        )
+    return measured
+
+
+class _Tally(NamedTuple):
+    """Per value of a category, among the rows that are present."""
+
+    counts: NDArray[np.int64]
+    rows: Design | None
+    """A design that knows which rows are present, unless all are."""
+
+
+def _count_levels(cells: Mapping[str, Cells], sides: _Sides) -> dict[str, _Tally]:
+    coded = {name: column for name, column in cells.items() if isinstance(column, Coded)}
+    if not coded:
+        return {}
+    probe = None
+    if sides.drop_missing or sides.weights is not None:
+        sources = [
+            source
+            for column in cells.values()
+            for source in (
+                [Source(column.codes, (column.rows, 1), Layout.LEVELS)]
+                if isinstance(column, Coded)
+                else _measured_sources(column)
+            )
+        ]
+        probe = sides.design(sources, Schema(len(cells)), True)
+    counts = {name: np.zeros(len(column.values) + 1, np.int64) for name, column in coded.items()}
+    for block, present in _blocks(probe, next(iter(coded.values())).rows):
+        for name, column in coded.items():
+            codes = column.codes[block][present].astype(np.intp) + 1
+            counts[name] += np.bincount(codes, minlength=len(counts[name]))
+    return {name: _Tally(count[1:], probe) for name, count in counts.items()}
+
+
+def _blocks(probe: Design | None, rows: int) -> Iterator[tuple[slice, Any]]:
+    if probe is not None:
+        return present_rows(probe)
+    return ((slice(first, first + _BLOCK), slice(None)) for first in range(0, rows, _BLOCK))
+
+
+def _describe(
+    name: str,
+    cells: Cells,
+    tally: _Tally | None,
+    chosen: Mapping[str, tuple[Level, ...] | None],
+    batch: bool,
+) -> Column:
+    if isinstance(cells, Measured):
+        return Column(name, cells.kind)
+    if listed := chosen.get(name):
+        return Column(name, "labels", listed, declared=listed, origin="option")
+    assert tally is not None
+    counts = {v: n for v, n in zip(cells.values, tally.counts.tolist(), strict=True) if n}
+    declared = tuple(cells.values) if cells.declared else ()
+    column = Column(
+        name,
+        "labels",
+        tuple(counts),
+        declared=() if declared == levels.in_order(declared) else declared,
+        origin="option" if name in chosen else "type" if cells.categorical else "text",
+    )
+    if not batch or len(counts) >= levels.FEWEST_NUMBERS:
+        levels.check_not_numbers(column, counts)
+    if not batch or len(counts) >= _FEWEST_IDENTIFIERS_IN_BATCH:
+        levels.check_not_identifier(column, sum(counts.values()))
+    return column
+
+
+def _sources(
+    columns: Sequence[Column],
+    cells: Mapping[str, Cells],
+    tallies: Mapping[str, _Tally],
+    unseen: str,
+) -> list[Source]:
+    sources = []
+    for column in columns:
+        held = cells[column.name]
+        if isinstance(held, Measured):
+            sources += _measured_sources(held)
+            continue
+        places = {level: place for place, level in enumerate(column.levels)}
+        new_codes = np.array([places.get(value, -1) for value in held.values], np.int64)
+        tally = tallies[column.name]
+        if (strangers := np.flatnonzero((new_codes < 0) & (tally.counts > 0))).size:
+            raise _unknown_level(column, held, strangers, tally, unseen)
+        # What remains unknown is in absent rows. As missing, it would count as dropped.
+        codes = recode(held.codes, new_codes.clip(0))
+        shape = (held.rows, len(column.levels) - column.base)
+        sources.append(Source(codes, shape, Layout.LEVELS, first_level=int(column.base)))
+    return sources
+
+
+def _unknown_level(
+    column: Column, cells: Coded, strangers: NDArray[np.intp], tally: _Tally, unseen: str
+) -> ValueError:
+    found = np.isin(cells.codes, strangers)
+    for block, present in present_rows(tally.rows) if tally.rows else ():
+        found[block] &= present
+    row = int(np.argmax(found))
+    others = f" (and {len(strangers) - 1:,} more)" if len(strangers) > 1 else ""
+    return ValueError(
+        f"Column {column.name!r} has the level {cells.values[cells.codes[row]]!r} in row {row}"
+        f"{others}, which {unseen}. Its levels are {listing(column.levels)}."
+    )
+
+
+def _measured_sources(cells: Measured) -> list[Source]:
+    sources, first = [], 0
+    for values, mask in [piece for piece in cells.pieces if len(piece.values)] or cells.pieces[:1]:
+        if values.dtype.kind in "Mm":
+            values = _seconds(values)
+        sources.append(Source(values, (len(values), 1), first_row=first, mask=mask))
+        first += len(values)
+    return sources
+
+
+def _seconds(times: NDArray[Any]) -> NDArray[Any]:
+    spans = times - np.datetime64(0, "s") if times.dtype.kind == "M" else times
+    seconds: NDArray[Any] = spans / np.timedelta64(1, "s")
+    return seconds
