@@ -11,7 +11,7 @@ import numpy as np
 from fastlr import _diagnosis
 from fastlr._fastlr import Design, Solution
 from fastlr._inputs import read_like
-from fastlr._types import Floats, Schema
+from fastlr._types import Floats, Robust, Schema
 
 T = TypeVar("T")
 
@@ -31,7 +31,15 @@ class Fit:
     """
 
     __module__ = "fastlr"
-    __slots__ = ("_cache", "_drop_missing", "_ridge", "_schema", "_single_target", "_solution")
+    __slots__ = (
+        "_cache",
+        "_drop_missing",
+        "_ridge",
+        "_robust",
+        "_schema",
+        "_single_target",
+        "_solution",
+    )
 
     def __init__(
         self,
@@ -40,12 +48,14 @@ class Fit:
         single_target: bool,
         drop_missing: bool,
         ridge: float,
+        robust: Robust | None = None,
     ) -> None:
         self._solution = solution
         self._schema = schema
         self._single_target = single_target
         self._drop_missing = drop_missing
         self._ridge = ridge
+        self._robust = robust
         self._cache: dict[str, Any] = {}
 
     def _cached(self, key: str, compute: Callable[[], T]) -> T:
@@ -181,6 +191,7 @@ class Fit:
             self._single_target,
             self._drop_missing,
             self._ridge,
+            self._robust,
         )
 
     def __repr__(self) -> str:

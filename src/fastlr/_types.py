@@ -151,6 +151,19 @@ class Moments(NamedTuple):
     dropped: int
 
 
+class Robust(NamedTuple):
+    """A robust covariance, over the r whitened columns, where r is the size of the factor."""
+
+    kind: str
+    """The `cov` that was asked for: "HC0" to "HC3", or "cluster"."""
+    clusters: int
+    """How many have a row present, or 0 for the other kinds."""
+    roots: Floats
+    """Per target R, with R'R the covariance, in the solution's basis. Of shape (k, r, r)."""
+    blind: Floats
+    """The whitened rows whose variance cannot be estimated, of shape (any, r)."""
+
+
 class ColumnSummary(NamedTuple):
     """`flr_summary`"""
 

@@ -43,7 +43,8 @@ def _whitened_terms(solution: Solution) -> Floats:
         np.eye(model.terms, model.terms + 1),
     )
     scales = np.append(scales, 1)[model.factors].prod(axis=1)
-    return terms @ raw[:, 1:].T / scales
+    terms = terms @ raw[:, 1:].T
+    return terms / scales
 
 
 def _decompose(matrix: Floats) -> tuple[Floats, Floats]:
