@@ -16,7 +16,7 @@ target_include_directories(settings INTERFACE csrc)
 target_compile_options(settings INTERFACE -ffp-contract=off -fno-math-errno -Wall -Wextra
                                           $<$<BOOL:${FASTLR_WERROR}>:-Werror>)
 
-file(GLOB drivers CONFIGURE_DEPENDS csrc/*.c csrc/passes/*.c csrc/solver/*.c csrc/runtime/*.c)
+file(GLOB drivers CONFIGURE_DEPENDS csrc/*.c csrc/many/*.c csrc/passes/*.c csrc/solver/*.c csrc/runtime/*.c)
 add_library(core STATIC ${drivers})
 target_include_directories(core PUBLIC csrc)
 target_link_libraries(core PRIVATE settings PUBLIC Threads::Threads m)

@@ -36,12 +36,13 @@ typedef struct {
 
 /* The state of one call: its scratch memory, its interruption and its fault. Results that a
  * function allocates live in the scratch memory, until flr_close. */
-typedef struct {
+typedef struct flr_context {
     int status; /* FLR_NO_MEMORY or FLR_INTERRUPTED, once either has happened */
     flr_fault fault;
     int (*interrupted)(void);
     double next_poll;
-    bool serial;
+    struct flr_context *outer; /* set when this is a task of a larger call, on one thread */
+    int worker;
     const struct flr_kernels *kernels;
     struct flr_allocation *heap;
     size_t used;
@@ -112,7 +113,7 @@ typedef struct {
     const flr_source *sources;
     ptrdiff_t source_count;
     ptrdiff_t first_row, rows;
-    const int64_t *order; /* if set, row i is order[first_row + i]; not with a sparse source */
+    const int64_t *order; /* if set, row i is order[first_row + i] */
     ptrdiff_t variables;  /* of the sources; the model may use a range of their targets */
     ptrdiff_t first_target;
     bool weighted, drop_missing;
@@ -248,6 +249,33 @@ void *flr_keep(flr_solution *solution);
  * of Z, and `in_units` over theta, for the user's weights. Dependent terms get zeros. */
 flr_status flr_inverse_roots(flr_context *context, const flr_model *model, const flr_basis *basis,
                              const flr_factor *factor, double *in_basis, double *in_units);
+
+/* Classical standard errors, laid out like theta. NaN where the data does not identify a coefficient,
+ * and throughout if there is no factor or no residual degree of freedom. */
+flr_status flr_standard_errors(flr_context *context, const flr_solution *solution, double *errors);
+
+/* ---- Many fits ----------------------------------------------------------------------------- */
+
+/* Arrays of the caller, with one entry per fit. A fit with no rows is NaN, of rank zero. */
+typedef struct {
+    double *theta, *errors; /* targets x (1 + terms), intercept first */
+    double *origin;         /* features */
+    double *local;          /* theta for the features less the origin, where terms do not cancel */
+    double *r2;             /* targets */
+    int64_t *rank, *rows;
+    double condition_limit;
+    ptrdiff_t ill_conditioned; /* counts the fits of full rank whose condition is above the limit */
+} flr_fits;
+
+/* Group g has the rows from starts[g] up to starts[g + 1]. The design must have no bad cells. */
+flr_status flr_fit_groups(flr_context *context, const flr_design *design, const int64_t *starts,
+                          ptrdiff_t count, double ridge, flr_fits *fits);
+
+/* The same for series, with a fit per row, in the sources' order: that of the `window` rows of its
+ * series that end there. It has no rows until there are `min_rows` positions. */
+flr_status flr_fit_windows(flr_context *context, const flr_design *design, const int64_t *starts,
+                           ptrdiff_t series, ptrdiff_t window, ptrdiff_t min_rows, double ridge,
+                           flr_fits *fits);
 
 /* ---- Evaluating ---------------------------------------------------------------------------- */
 

@@ -92,7 +92,7 @@ static const double *fetch_part(const flr_design *design, ptrdiff_t variable, pt
         at -= source->first_row;
         if (order) {
             const flr_source *next = source + 1;
-            bool whole = !source->first_row &&
+            bool whole = !source->first_row && !flr_is_sparse(source) &&
                          (next == design->sources + design->source_count || !next->first_row);
             length = whole ? count : 1;
             read_column(source, column, whole ? 0 : at, whole ? order : NULL, length, remainders,
@@ -193,7 +193,7 @@ static void probe(const flr_design *design, ptrdiff_t row, ptrdiff_t count, doub
     for (ptrdiff_t variable = 0; variable < design->variables;) {
         const flr_source *source = flr_source_at(design, variable, 0);
         ptrdiff_t first = design->first_row + row, covered = source->variables;
-        if (flr_is_sparse(source)) {
+        if (flr_is_sparse(source) && !design->order) {
             flr_visit_entries(source, (flr_range){first, first + count}, (flr_range){0, covered},
                               flag_entry, flags);
         } else if (covered >= 2 * LANES && row_major_source(design, variable, row, count)) {

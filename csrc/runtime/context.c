@@ -17,10 +17,17 @@ void flr_open(flr_context *context, int (*interrupted)(void)) {
     context->status = FLR_OK;
     context->interrupted = interrupted;
     context->next_poll = 0;
-    context->serial = false;
+    context->outer = NULL;
     context->kernels = flr_current_kernels();
     context->heap = NULL;
     context->used = 0;
+}
+
+void flr_open_within(flr_context *context, flr_context *outer, int worker) {
+    flr_open(context, NULL);
+    context->outer = outer;
+    context->worker = worker;
+    context->kernels = outer->kernels;
 }
 
 void flr_close(flr_context *context) {
@@ -76,6 +83,8 @@ void *flr_take_zeros(flr_context *context, ptrdiff_t count, size_t size) {
 }
 
 bool flr_stopped(flr_context *context, int worker) {
+    if (context->outer && flr_stopped(context->outer, context->worker))
+        context->status = FLR_INTERRUPTED;
     if (__atomic_load_n(&context->status, __ATOMIC_RELAXED))
         return true;
     if (worker || !context->interrupted)

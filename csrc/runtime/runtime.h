@@ -27,6 +27,9 @@ static inline ptrdiff_t flr_round_up(ptrdiff_t a, ptrdiff_t multiple) {
     return flr_ceil_div(a, multiple) * multiple;
 }
 
+/* A context for one task of `outer`. It starts no threads, and stops when `outer` does. */
+void flr_open_within(flr_context *context, flr_context *outer, int worker);
+
 /* Scratch memory, aligned to a cache line. A failure returns NULL and stays in context->status, so
  * one check serves several requests. Not for use inside a parallel task. */
 void *flr_take(flr_context *context, ptrdiff_t count, size_t size);

@@ -54,6 +54,25 @@ static void estimate_end(void *argument, ptrdiff_t inverse, int worker) {
     job->estimates[inverse] = iterate(&job->factor, inverse, job->vectors[inverse]);
 }
 
+/* Gershgorin's bound on how far the eigenvalues lie from one. `sums` is scratch, of zeros. */
+static double spectral_radius(const scaled_factor *factor, double *sums) {
+    for (ptrdiff_t i = 0; i < factor->size; i++) {
+        const double *row = factor->lower.hi + i * factor->step;
+        for (ptrdiff_t j = 0; j < i; j++) {
+            double product = 0;
+            for (ptrdiff_t k = 0; k <= j; k++)
+                product += row[k] * factor->lower.hi[j * factor->step + k];
+            double correlation = fabs(product) * factor->inverse_norms[i] * factor->inverse_norms[j];
+            sums[i] += correlation;
+            sums[j] += correlation;
+        }
+    }
+    double radius = 0;
+    for (ptrdiff_t i = 0; i < factor->size; i++)
+        radius = sums[i] <= radius ? radius : sums[i];
+    return radius;
+}
+
 static flr_status estimate(flr_context *context, const flr_system *system, const flr_factor *factor,
                            flr_conditioning *result) {
     ptrdiff_t skip = system->centred, size = factor->rank - skip;
@@ -75,11 +94,13 @@ static flr_status estimate(flr_context *context, const flr_system *system, const
         ratio = flr_unit_rounding(system, column) * inverse;
         rounding += ratio * ratio;
     }
-    if (size)
+    double radius = system->rough_condition && size <= 16 ? spectral_radius(&job.factor, job.vectors[0]) : 1;
+    bool bounded = radius < 0.9;
+    if (size && !bounded)
         FLR_TRY(flr_parallel_for(context, 2, flr_workers(context, 2, 2 * (double)(size * size)),
                                  estimate_end, &job));
-    result->largest = job.estimates[0];
-    result->smallest = 1 / job.estimates[1];
+    result->largest = bounded ? 1 + radius : job.estimates[0];
+    result->smallest = bounded ? 1 - radius : 1 / job.estimates[1];
 
     double noise = system->gram->noise;
     if (!factor->lower.lo)

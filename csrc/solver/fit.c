@@ -31,6 +31,10 @@ static verdict judge(const flr_moments *moments) {
     return result;
 }
 
+bool flr_suits_basis(const flr_moments *moments) {
+    return judge(moments) == FITTING;
+}
+
 /* Whether a full survey agrees that the columns with no sums hold only zeros. */
 static bool confirms_zeros(const flr_moments *moments, const flr_basis *surveyed) {
     for (ptrdiff_t c = 0; c < moments->gram.size - 1; c++)
@@ -80,40 +84,40 @@ static flr_status take_precise_moments(flr_context *context, const flr_design *d
 
 /* `basis` may be NULL. */
 static flr_status fit_terms(flr_context *context, const flr_design *design, const flr_basis *basis,
-                            double ridge, flr_solution *solution) {
+                            const flr_request *request, flr_solution *solution) {
     ptrdiff_t width = flr_width(&design->model);
     bool precise = design->rows <= TINY_PRODUCTS / (width * width) || design->rows < width ||
-                   (ridge > 0 && design->model.factors);
+                   (request->ridge > 0 && design->model.factors);
     flr_moments moments;
     if (basis)
         moments.basis = *basis;
     FLR_TRY(basis ? flr_accumulate(context, design, precise, &moments)
                   : take_moments(context, design, precise, &moments));
     flr_mark mark = flr_set_mark(context);
-    flr_status status = flr_solve_moments(context, &moments, design, ridge, solution);
+    flr_status status = flr_solve_moments(context, &moments, design, request, solution);
     if (status != FLR_NEEDS_PRECISION)
         return status;
     flr_release(context, mark);
     FLR_TRY(basis ? flr_accumulate(context, design, true, &moments)
                   : take_precise_moments(context, design, &moments));
-    return flr_solve_moments(context, &moments, design, ridge, solution);
+    return flr_solve_moments(context, &moments, design, request, solution);
 }
 
 static flr_status fit_in_basis(flr_context *context, const flr_design *design,
-                               const flr_basis *basis, double ridge, flr_solution *solution) {
+                               const flr_basis *basis, const flr_request *request, flr_solution *solution) {
     if (has_few_rows(design)) {
         flr_mark mark = flr_set_mark(context);
-        flr_status status = flr_solve_wide(context, design, basis, ridge, solution);
+        flr_status status = flr_solve_wide(context, design, basis, request->ridge, solution);
         if (status != FLR_SWAMPED || design->model.terms > RESCUED_TERMS)
             return status;
         flr_release(context, mark);
     }
-    return fit_terms(context, design, basis, ridge, solution);
+    return fit_terms(context, design, basis, request, solution);
 }
 
 /* A few targets at a time, so that the products among them never outgrow those with the terms. */
 static flr_status fit_in_turns(flr_context *context, const flr_design *design,
-                               const flr_basis *basis, ptrdiff_t turn, double ridge,
+                               const flr_basis *basis, ptrdiff_t turn, const flr_request *request,
                                flr_solution *solution) {
     const flr_model *model = &design->model;
     ptrdiff_t row = model->terms + 1;
@@ -132,7 +136,7 @@ static flr_status fit_in_turns(flr_context *context, const flr_design *design,
             own.centre[v] = basis->centre[flr_stored_variable(&part, v)];
             own.epsilon[v] = basis->epsilon[flr_stored_variable(&part, v)];
         }
-        FLR_TRY(fit_in_basis(context, &part, &own, ridge, solution));
+        FLR_TRY(fit_in_basis(context, &part, &own, request, solution));
         size_t bytes = (size_t)count * sizeof(double);
         memcpy(all.relations + first * row, solution->relations, bytes * (size_t)row);
         memcpy(all.theta + first * row, solution->theta, bytes * (size_t)row);
@@ -149,14 +153,19 @@ static flr_status fit_in_turns(flr_context *context, const flr_design *design,
     return FLR_OK;
 }
 
-flr_status flr_fit(flr_context *context, const flr_design *design, double ridge,
+flr_status flr_fit_design(flr_context *context, const flr_design *design, const flr_request *request,
                    flr_solution *solution) {
     ptrdiff_t turn = flr_max(FEW_TARGETS, flr_min(design->model.terms, design->rows));
     if (design->model.targets <= turn && !has_few_rows(design))
-        return fit_terms(context, design, NULL, ridge, solution);
+        return fit_terms(context, design, NULL, request, solution);
     flr_basis basis;
     FLR_TRY(flr_survey(context, design, &basis));
-    return fit_in_turns(context, design, &basis, turn, ridge, solution);
+    return fit_in_turns(context, design, &basis, turn, request, solution);
+}
+
+flr_status flr_fit(flr_context *context, const flr_design *design, double ridge,
+                   flr_solution *solution) {
+    return flr_fit_design(context, design, &(flr_request){.ridge = ridge, .tolerance = FLR_TOLERANCE}, solution);
 }
 
 flr_status flr_gather(flr_context *context, const flr_design *design, flr_moments *moments) {
@@ -168,7 +177,7 @@ flr_status flr_gather(flr_context *context, const flr_design *design, flr_moment
      * rows' spread in it. Other rows only add to that spread, so the sums can pass for exact. */
     flr_mark mark = flr_set_mark(context);
     flr_solution solution;
-    flr_status status = flr_solve_moments(context, moments, NULL, 0, &solution);
+    flr_status status = flr_solve_moments(context, moments, NULL, &(flr_request){.tolerance = FLR_TOLERANCE, .rough_condition = true}, &solution);
     flr_release(context, mark);
     if (status == FLR_NEEDS_PRECISION)
         return take_precise_moments(context, design, moments);

@@ -1,4 +1,4 @@
-/* Solutions: filling them in, keeping them, and the inverse of their factor. */
+/* Solutions: filling them in, and keeping them. */
 #include <stdlib.h>
 
 #include "solver.h"
@@ -80,44 +80,4 @@ void *flr_keep(flr_solution *solution) {
         factor->lower.lo = move_triangle(&cursor, factor->lower.lo, factor);
     factor->step = factor->rank;
     return memory;
-}
-
-typedef struct {
-    const flr_kernels *kernels;
-    flr_model model; /* without targets, so that the one is column `terms` */
-    const flr_basis *basis;
-    const flr_factor *factor;
-    flr_expansion to_raw;
-    flr_vector scratch; /* two rows per worker */
-    double *in_basis, *in_units;
-} inverse_job;
-
-static void invert_row(void *argument, ptrdiff_t i, int worker) {
-    const inverse_job *job = argument;
-    const flr_factor *factor = job->factor;
-    ptrdiff_t length = job->model.terms + 1;
-    flr_vector vector = dd_tail(job->scratch, 2 * worker * length), row = dd_tail(vector, length);
-    dd_clear(vector, 2 * length);
-    row.hi[i] = 1;
-    row.lo = factor->lower.lo ? row.lo : NULL;
-    job->kernels->backward(factor->lower, factor->step, i + 1, row);
-    for (ptrdiff_t k = 0; k <= i; k++)
-        dd_set(vector, factor->order[k], dd_get(row, k));
-    for (ptrdiff_t c = 0; job->in_basis && c < length; c++)
-        job->in_basis[i * length + c] = vector.hi[c] * job->basis->root_scale;
-    flr_to_units(&job->model, job->basis, &job->to_raw, vector,
-                 -flr_exponent(job->basis->root_scale), job->in_units + i * length);
-}
-
-flr_status flr_inverse_roots(flr_context *context, const flr_model *model, const flr_basis *basis,
-                             const flr_factor *factor, double *in_basis, double *in_units) {
-    ptrdiff_t rank = factor->rank;
-    int workers = flr_workers(context, rank, (double)(rank * rank * rank) / 8);
-    inverse_job job = {context->kernels,    *model, basis, factor, .in_basis = in_basis,
-                       .in_units = in_units};
-    job.model.targets = 0;
-    job.to_raw = flr_expand_to_raw(context, &job.model, basis);
-    job.scratch = flr_take_vector(context, 2 * workers * (model->terms + 1), true);
-    FLR_TRY(context->status);
-    return flr_parallel_for(context, rank, workers, invert_row, &job);
 }

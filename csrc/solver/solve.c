@@ -4,9 +4,8 @@
 /* Up to this size a double-double factor of double-double moments costs next to nothing. */
 enum { SMALL_SYSTEM = 32 };
 
-/* Bounds on the relative error of the coefficients. Those of a polynomial need more in its basis,
- * because they cancel on the way to raw powers. */
-static const double TOLERANCE = 6e-13, POLYNOMIAL_TOLERANCE = 1e-22;
+/* A polynomial's coefficients cancel on the way to raw powers, so its basis needs more digits. */
+static const double POLYNOMIAL_TOLERANCE = 1e-22;
 
 /* The squared norm of a term or target of degree one, with `offset` added. */
 static double square_with_offset(const flr_gram *gram, ptrdiff_t column, double offset) {
@@ -56,7 +55,7 @@ static flr_status describe(flr_context *context, const flr_moments *moments, flr
         columns[size++] = c;
         rounding[c] = term_rounding(moments, norms, c);
     }
-    *system = (flr_system){&moments->gram, columns, size, model->intercept, norms, rounding, NULL};
+    *system = (flr_system){&moments->gram, columns, size, model->intercept, norms, rounding, NULL, false};
     return FLR_OK;
 }
 
@@ -96,9 +95,9 @@ static flr_status record_factor(const flr_solver *solver, const flr_relation *de
 }
 
 static flr_status attempt(flr_context *context, const flr_moments *moments,
-                          const flr_system *system, const flr_design *design, double ridge,
-                          bool precise, flr_solution *solution) {
+                          const flr_system *system, const flr_design *design, const flr_request *request, bool precise, flr_solution *solution) {
     const flr_model *model = &moments->model;
+    double ridge = request->ridge;
     flr_factor factor;
     flr_conditioning conditioning;
     FLR_TRY(flr_factor_system(context, system, precise, &factor, &conditioning));
@@ -110,7 +109,7 @@ static flr_status attempt(flr_context *context, const flr_moments *moments,
                          &conditioning,
                          design,
                          &moments->basis,
-                         model->factors ? POLYNOMIAL_TOLERANCE : TOLERANCE};
+                         model->factors ? POLYNOMIAL_TOLERANCE : request->tolerance};
 
     ptrdiff_t nulls = factor.size - factor.rank, count = nulls + model->targets;
     ptrdiff_t *columns = FLR_TAKE(context, ptrdiff_t, count);
@@ -151,21 +150,22 @@ static flr_status attempt(flr_context *context, const flr_moments *moments,
 }
 
 flr_status flr_solve_moments(flr_context *context, const flr_moments *moments,
-                             const flr_design *design, double ridge, flr_solution *solution) {
+                             const flr_design *design, const flr_request *request, flr_solution *solution) {
     flr_system system;
     FLR_TRY(describe(context, moments, &system));
+    system.rough_condition = request->rough_condition;
     bool precise = moments->gram.cells.lo;
     if (!precise || system.size > SMALL_SYSTEM) {
         flr_mark mark = flr_set_mark(context);
-        flr_status status = attempt(context, moments, &system, design, ridge, false, solution);
+        flr_status status = attempt(context, moments, &system, design, request, false, solution);
         if (status != FLR_NEEDS_PRECISION || !precise)
             return status;
         flr_release(context, mark);
     }
-    return attempt(context, moments, &system, design, ridge, true, solution);
+    return attempt(context, moments, &system, design, request, true, solution);
 }
 
 flr_status flr_solve(flr_context *context, const flr_moments *moments, double ridge,
                      flr_solution *solution) {
-    return flr_solve_moments(context, moments, NULL, ridge, solution);
+    return flr_solve_moments(context, moments, NULL, &(flr_request){.ridge = ridge, .tolerance = FLR_TOLERANCE}, solution);
 }

@@ -12,6 +12,14 @@
  * errors, and for refinement to gain six digits a step. */
 #define FLR_PLAIN_CONTRACTION 0x1p-22
 
+/* Bounds the relative error of the coefficients, unless a caller promises less. */
+#define FLR_TOLERANCE 6e-13
+
+typedef struct {
+    double ridge, tolerance;
+    bool rough_condition; /* where the condition is plainly small, a bound on it will do */
+} flr_request;
+
 /* Columns of a gram to factor. Arrays are indexed by the gram's columns. */
 typedef struct {
     const flr_gram *gram;
@@ -21,6 +29,7 @@ typedef struct {
     const double *norms;    /* roots of the diagonal, with the penalty */
     const double *rounding; /* the norm of each column's rounding; NULL for none */
     const dd *penalty;      /* added to the diagonal; NULL for none */
+    bool rough_condition;
 } flr_system;
 
 static inline dd flr_system_cell(const flr_system *system, ptrdiff_t i, ptrdiff_t j) {
@@ -147,11 +156,17 @@ dd flr_penalty_root(double ridge, const flr_basis *basis, int exponent, int *exc
 flr_status flr_solve_ridge(const flr_solver *solver, const flr_model *model, double ridge,
                            const flr_relation *dependencies, flr_relation *targets);
 
-/* ---- solve.c, wide.c, solution.c ---- */
+/* ---- solve.c, fit.c, wide.c, solution.c ---- */
 
 /* Gives FLR_NEEDS_PRECISION only for plain moments. `design` may be NULL. */
 flr_status flr_solve_moments(flr_context *context, const flr_moments *moments,
-                             const flr_design *design, double ridge, flr_solution *solution);
+                             const flr_design *design, const flr_request *request, flr_solution *solution);
+
+flr_status flr_fit_design(flr_context *context, const flr_design *design, const flr_request *request,
+                          flr_solution *solution);
+
+/* Whether sums of degree one, taken in a basis that was chosen from other rows, are sound. */
+bool flr_suits_basis(const flr_moments *moments);
 
 /* With fewer rows than terms: through the gram of the rows, in a surveyed basis. */
 flr_status flr_solve_wide(flr_context *context, const flr_design *design, const flr_basis *basis,

@@ -98,6 +98,17 @@ cdef extern from "fastlr.h" nogil:
         double condition
         flr_factor factor
 
+    ctypedef struct flr_fits:
+        double *theta
+        double *errors
+        double *origin
+        double *local
+        double *r2
+        int64_t *rank
+        int64_t *rows
+        double condition_limit
+        ptrdiff_t ill_conditioned
+
     void flr_open(flr_context *, int (*)() noexcept nogil)
     void flr_close(flr_context *)
     ptrdiff_t flr_width(const flr_model *)
@@ -122,6 +133,10 @@ cdef extern from "fastlr.h" nogil:
     void *flr_keep(flr_solution *)
     flr_status flr_inverse_roots(flr_context *, const flr_model *, const flr_basis *,
                                  const flr_factor *, double *, double *)
+    flr_status flr_fit_groups(flr_context *, const flr_design *, const int64_t *, ptrdiff_t, double,
+                              flr_fits *)
+    flr_status flr_fit_windows(flr_context *, const flr_design *, const int64_t *, ptrdiff_t,
+                               ptrdiff_t, ptrdiff_t, double, flr_fits *)
 
     void flr_set_threads(int)
     int flr_get_threads()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastlr._types import Basis, Columns, ColumnSummary, Floats, Model, Moments, Schema
+from fastlr._types import Basis, Columns, ColumnSummary, Floats, ManyFits, Model, Moments, Schema
 
 class Design:
     """A view of the user's features, targets and weights. `fastlr._inputs` makes and checks it."""
@@ -105,6 +105,16 @@ def merge(first: Moments, second: Moments) -> Moments: ...
 def solve(moments: Moments, ridge: float) -> Solution: ...
 def coefficients(model: Model, basis: Basis, relations: Floats) -> Floats:
     """A solution's `theta`, from its `relations`."""
+
+def fit_many(
+    design: Design,
+    starts: NDArray[np.int64],
+    ridge: float,
+    condition_limit: float,
+    window: int = 0,
+    min_rows: int = 0,
+) -> ManyFits:
+    """A fit per group of a checked design or, given a window, per row. `starts` must be in range."""
 
 def set_threads(count: int) -> None: ...
 def get_threads() -> int: ...

@@ -15,7 +15,7 @@ import threading
 import numpy as np
 
 from fastlr import _errors
-from fastlr._types import Basis, ColumnSummary, Model, Moments
+from fastlr._types import Basis, ColumnSummary, ManyFits, Model, Moments
 
 include "_binding/calls.pxi"
 include "_binding/values.pxi"
@@ -58,6 +58,30 @@ def coefficients(model, basis, relations):
     call.status = flr_coefficients(&call.context, &m, &b, given, doubles(theta, theta.size))
     end(&call, None)
     return theta
+
+
+def fit_many(Design design, starts, double ridge, double condition_limit, ptrdiff_t window=0,
+             ptrdiff_t min_rows=0):
+    cdef ptrdiff_t groups = len(starts) - 1, count = design.c.rows if window else groups
+    cdef const int64_t *first = <int64_t *>elements(starts, FLR_INT64, groups + 1)
+    cdef flr_model *model = &design.c.model
+    theta, errors, local = [empty((count, model.targets, model.terms + 1)) for _ in range(3)]
+    origin, r2 = empty((count, model.features)), empty((count, model.targets))
+    rank, rows = empty(count, np.int64), empty(count, np.int64)
+    cdef flr_fits fits = flr_fits(
+        doubles(theta, theta.size), doubles(errors, errors.size), doubles(origin, origin.size),
+        doubles(local, local.size), doubles(r2, r2.size), <int64_t *>elements(rank, FLR_INT64, count),
+        <int64_t *>elements(rows, FLR_INT64, count), condition_limit, 0)
+    cdef Call call
+    begin(&call)
+    with nogil:
+        if window:
+            call.status = flr_fit_windows(&call.context, &design.c, first, groups, window, min_rows,
+                                          ridge, &fits)
+        else:
+            call.status = flr_fit_groups(&call.context, &design.c, first, groups, ridge, &fits)
+    end(&call, design)
+    return ManyFits(theta, errors, origin, local, r2, rank, rows, fits.ill_conditioned)
 
 
 def set_threads(int count):

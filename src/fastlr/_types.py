@@ -174,3 +174,16 @@ class ColumnSummary(NamedTuple):
     weight: float
     rows: int
     dropped: int
+
+
+class ManyFits(NamedTuple):
+    """`flr_fits`"""
+
+    theta: Floats
+    errors: Floats
+    origin: Floats
+    local: Floats
+    r2: Floats
+    rank: NDArray[np.int64]
+    rows: NDArray[np.int64]
+    ill_conditioned: int
