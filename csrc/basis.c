@@ -4,15 +4,6 @@
 
 enum { MOST_DEGREE = 100 };
 
-int flr_column_exponent(const flr_model *model, const flr_basis *basis, ptrdiff_t column) {
-    int32_t buffer;
-    const int32_t *factors;
-    int exponent = 0;
-    for (ptrdiff_t k = flr_factors(model, column, &buffer, &factors); k--;)
-        exponent += flr_exponent(basis->scale[factors[k]]);
-    return exponent;
-}
-
 /* The column that is the product of these factors. */
 static ptrdiff_t find_column(const flr_model *model, const int32_t *wanted, ptrdiff_t count) {
     if (count == 0)
@@ -63,11 +54,14 @@ flr_expansion flr_expand(flr_context *context, const flr_model *model, const dd 
         FLR_TAKE(context, struct flr_expansion_step, model->terms * model->degree + model->targets),
         0};
     for (ptrdiff_t v = 0; !context->status && v < model->features + model->targets; v++) {
-        bool in_products = model->factors && v < model->features;
-        ptrdiff_t first = v < model->features ? v : v - model->features + model->terms;
-        ptrdiff_t end = in_products ? model->terms : first + 1;
-        for (ptrdiff_t column = first; deltas[v].hi != 0 && column < end; column++)
-            expand_column(model, column, v, deltas[v], &expansion);
+        if (deltas[v].hi == 0)
+            continue;
+        if (model->factors && v < model->features)
+            for (ptrdiff_t column = 0; column < model->terms; column++)
+                expand_column(model, column, v, deltas[v], &expansion);
+        else if (model->intercept)
+            expansion.steps[expansion.count++] = (struct flr_expansion_step){
+                v - model->features + model->terms, flr_width(model) - 1, deltas[v]};
     }
     return expansion;
 }
@@ -84,7 +78,10 @@ flr_expansion flr_expand_to_raw(flr_context *context, const flr_model *model,
 void flr_expand_coefficients(const flr_expansion *expansion, flr_vector vector) {
     for (ptrdiff_t s = 0; s < expansion->count; s++) {
         const struct flr_expansion_step *step = &expansion->steps[s];
-        dd_add_to(vector, step->low, dd_mul(step->factor, dd_get(vector, step->high)));
+        if (!vector.lo)
+            vector.hi[step->low] += step->factor.hi * vector.hi[step->high];
+        else if (vector.hi[step->high] != 0)
+            dd_add_to(vector, step->low, dd_mul(step->factor, dd_get(vector, step->high)));
     }
 }
 

@@ -46,7 +46,14 @@ static inline ptrdiff_t flr_factors(const flr_model *model, ptrdiff_t column, in
 }
 
 /* log2 of the factor by which the basis scales a term or target. It may be beyond float64. */
-int flr_column_exponent(const flr_model *model, const flr_basis *basis, ptrdiff_t column);
+static inline int flr_column_exponent(const flr_model *model, const flr_basis *basis, ptrdiff_t column) {
+    int32_t buffer;
+    const int32_t *factors;
+    int exponent = 0;
+    for (ptrdiff_t k = flr_factors(model, column, &buffer, &factors); k--;)
+        exponent += flr_exponent(basis->scale[factors[k]]);
+    return exponent;
+}
 
 /* How the columns of Z in variables u + delta expand in those of u: a list of steps, each saying
  * that column `high` holds `factor` times column `low`. */

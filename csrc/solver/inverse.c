@@ -25,9 +25,10 @@ static flr_vector inverse_row(const inverse_job *job, ptrdiff_t i, int worker) {
     const flr_factor *factor = job->factor;
     ptrdiff_t length = job->model.terms + 1;
     flr_vector vector = dd_tail(job->scratch, 2 * worker * length), row = dd_tail(vector, length);
+    if (!factor->lower.lo)
+        vector.lo = row.lo = NULL;
     dd_clear(vector, 2 * length);
     row.hi[i] = 1;
-    row.lo = factor->lower.lo ? row.lo : NULL;
     job->kernels->backward(factor->lower, factor->step, i + 1, row);
     for (ptrdiff_t k = 0; k <= i; k++)
         dd_set(vector, factor->order[k], dd_get(row, k));
