@@ -46,7 +46,8 @@ static inline ptrdiff_t flr_factors(const flr_model *model, ptrdiff_t column, in
 }
 
 /* log2 of the factor by which the basis scales a term or target. It may be beyond float64. */
-static inline int flr_column_exponent(const flr_model *model, const flr_basis *basis, ptrdiff_t column) {
+static inline int flr_column_exponent(const flr_model *model, const flr_basis *basis,
+                                      ptrdiff_t column) {
     int32_t buffer;
     const int32_t *factors;
     int exponent = 0;

@@ -250,8 +250,8 @@ void *flr_keep(flr_solution *solution);
 flr_status flr_inverse_roots(flr_context *context, const flr_model *model, const flr_basis *basis,
                              const flr_factor *factor, double *in_basis, double *in_units);
 
-/* Classical standard errors, laid out like theta. NaN where the data does not identify a coefficient,
- * and throughout if there is no factor or no residual degree of freedom. */
+/* Classical standard errors, laid out like theta. NaN where the data does not identify a
+ * coefficient, and throughout if there is no factor or no residual degree of freedom. */
 flr_status flr_standard_errors(flr_context *context, const flr_solution *solution, double *errors);
 
 /* ---- Many fits ----------------------------------------------------------------------------- */

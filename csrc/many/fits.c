@@ -6,7 +6,8 @@ static void fill(double *values, ptrdiff_t count, double value) {
 }
 
 flr_status flr_store_fit(flr_context *context, const flr_model *model, flr_status outcome,
-                         const flr_solution *solution, double ridge, flr_fits *fits, ptrdiff_t index) {
+                         const flr_solution *solution, double ridge, flr_fits *fits,
+                         ptrdiff_t index) {
     ptrdiff_t row = model->terms + 1, length = model->targets * row;
     double *theta = fits->theta + index * length, *errors = fits->errors + index * length;
     double *local = fits->local + index * length, *origin = fits->origin + index * model->features;
@@ -28,7 +29,8 @@ flr_status flr_store_fit(flr_context *context, const flr_model *model, flr_statu
     for (ptrdiff_t t = 0; t < model->targets; t++, local += row) {
         const double *relation = solution->relations + t * row;
         int exponent = flr_column_exponent(model, basis, model->terms + t);
-        local[0] = flr_ldexp(relation[model->terms] + basis->centre[model->features + t], -exponent);
+        local[0] =
+            flr_ldexp(relation[model->terms] + basis->centre[model->features + t], -exponent);
         for (ptrdiff_t c = 0; c < model->terms; c++)
             local[1 + c] = flr_ldexp(relation[c], flr_column_exponent(model, basis, c) - exponent);
         double residual = solution->residual_norm[t], total = solution->total_norm[t];

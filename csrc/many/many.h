@@ -4,9 +4,11 @@
 
 #include "solver/solver.h"
 
-/* Write the outcome of a solve as fit `index`. Rows that give no solution give NaN, and no failure. */
+/* Write the outcome of a solve as fit `index`. Rows that give no solution give NaN, and no failure.
+ */
 flr_status flr_store_fit(flr_context *context, const flr_model *model, flr_status outcome,
-                         const flr_solution *solution, double ridge, flr_fits *fits, ptrdiff_t index);
+                         const flr_solution *solution, double ridge, flr_fits *fits,
+                         ptrdiff_t index);
 
 /* Run each task on one thread, with a context of its own. Returns the first failure. */
 typedef flr_status flr_serial_task(flr_context *context, void *job, ptrdiff_t index);

@@ -2,8 +2,8 @@
  *
  * The windows that end in a short run of rows share a core of rows. Each is the core plus a suffix
  * of the rows before it and a prefix of those after, which running float64 sums give in the core's
- * basis. Where the solver will not vouch for such sums, the run is halved, and each half merges more
- * rows into its double-double core, down to single windows. */
+ * basis. Where the solver will not vouch for such sums, the run is halved, and each half merges
+ * more rows into its double-double core, down to single windows. */
 #include "many.h"
 
 enum {
@@ -40,12 +40,13 @@ static ptrdiff_t index_of(const roller *self, ptrdiff_t end) {
 
 static flr_status store(const roller *self, ptrdiff_t end, flr_status outcome,
                         const flr_solution *solution) {
-    return flr_store_fit(self->context, &self->series.model, outcome, solution, self->request->ridge,
-                         self->fits, index_of(self, end));
+    return flr_store_fit(self->context, &self->series.model, outcome, solution,
+                         self->request->ridge, self->fits, index_of(self, end));
 }
 
 /* Merge some rows into `moments`, which may have none. */
-static flr_status add_rows(const roller *self, ptrdiff_t begin, ptrdiff_t end, flr_moments *moments) {
+static flr_status add_rows(const roller *self, ptrdiff_t begin, ptrdiff_t end,
+                           flr_moments *moments) {
     flr_design rows = flr_row_range(&self->series, begin, end - begin);
     flr_moments added, before = *moments;
     flr_status status = end > begin ? flr_gather(self->context, &rows, &added) : FLR_NO_ROWS;
@@ -79,13 +80,15 @@ static void read_rows(flr_reader *reader, ptrdiff_t begin, ptrdiff_t end) {
 }
 
 /* Solve the windows that float64 sums serve for, and mark them. */
-static flr_status run_sums(const roller *self, flr_range ends, const flr_moments *core, bool *solved) {
+static flr_status run_sums(const roller *self, flr_range ends, const flr_moments *core,
+                           bool *solved) {
     flr_context *context = self->context;
     ptrdiff_t width = core->gram.size, cells = width * width, first = start_of(self, ends.begin);
     flr_range shared = core_of(self, ends);
     ptrdiff_t before = shared.begin - first;
-    flr_reader *reader =
-        flr_open_readers(context, &self->series, &core->basis, 1, ends.end - ends.begin, width, false).each;
+    flr_reader *reader = flr_open_readers(context, &self->series, &core->basis, 1,
+                                          ends.end - ends.begin, width, false)
+                             .each;
     double *suffixes = FLR_ZEROS(context, double, (before + 1) * cells);
     ptrdiff_t *suffix_rows = FLR_ZEROS(context, ptrdiff_t, before + 1);
     double *prefix = FLR_ZEROS(context, double, 2 * cells + width);
@@ -112,9 +115,9 @@ static flr_status run_sums(const roller *self, flr_range ends, const flr_moments
             sums[cell] = suffixes[r * cells + cell] + prefix[cell];
         window.rows = rows + suffix_rows[r];
         flr_solution solution;
-        flr_status status = flr_suits_basis(&window)
-                                ? flr_solve_moments(context, &window, NULL, self->request, &solution)
-                                : FLR_NEEDS_PRECISION;
+        flr_status status = flr_suits_basis(&window) ? flr_solve_moments(context, &window, NULL,
+                                                                         self->request, &solution)
+                                                     : FLR_NEEDS_PRECISION;
         solved[end - ends.begin] = status != FLR_NEEDS_PRECISION;
         if (status != FLR_NEEDS_PRECISION)
             FLR_TRY(store(self, end, status, &solution));
@@ -175,7 +178,8 @@ static flr_status roll(const roller *self, flr_range ends, flr_moments core, flr
     } else {
         ptrdiff_t middle = ends.begin + count / 2;
         FLR_TRY(roll(self, (flr_range){ends.begin, middle}, core, shared, solved));
-        FLR_TRY(roll(self, (flr_range){middle, ends.end}, core, shared, solved ? solved + count / 2 : NULL));
+        FLR_TRY(roll(self, (flr_range){middle, ends.end}, core, shared,
+                     solved ? solved + count / 2 : NULL));
     }
     flr_release(context, mark);
     return FLR_OK;
@@ -198,7 +202,8 @@ static flr_status roll_series(const roller *self, flr_range ends, ptrdiff_t min_
     ptrdiff_t run = self->window - self->window / 4;
     for (ptrdiff_t end = ends.begin; end < ends.end; end += run) {
         flr_range none = {end + 1, end + 1};
-        FLR_TRY(roll(self, (flr_range){end, flr_min(end + run, ends.end)}, (flr_moments){0}, none, NULL));
+        FLR_TRY(roll(self, (flr_range){end, flr_min(end + run, ends.end)}, (flr_moments){0}, none,
+                     NULL));
     }
     return FLR_OK;
 }
@@ -212,8 +217,10 @@ static flr_status roll_task(flr_context *context, void *argument, ptrdiff_t task
     }
     for (; s < job->series && job->starts[s] < end; s++) {
         ptrdiff_t start = job->starts[s], rows = job->starts[s + 1] - start;
-        roller self = {context, flr_row_range(job->design, start, rows), job->window, &job->request, job->fits};
-        FLR_TRY(roll_series(&self, (flr_range){flr_max(0, begin - start), flr_min(rows, end - start)},
+        roller self = {context, flr_row_range(job->design, start, rows), job->window, &job->request,
+                       job->fits};
+        FLR_TRY(roll_series(&self,
+                            (flr_range){flr_max(0, begin - start), flr_min(rows, end - start)},
                             job->min_rows));
     }
     return FLR_OK;
@@ -223,9 +230,16 @@ flr_status flr_fit_windows(flr_context *context, const flr_design *design, const
                            ptrdiff_t series, ptrdiff_t window, ptrdiff_t min_rows, double ridge,
                            flr_fits *fits) {
     /* Each task reads one whole window before its first result, so tasks grow with the window. */
-    ptrdiff_t task_rows = flr_max(design->rows / 512, flr_max(256, flr_min(window, design->rows) / LEAST_TASKS));
-    windows_job job = {design, starts, series, window, min_rows, task_rows,
-                       {.ridge = ridge, .tolerance = WINDOW_TOLERANCE, .rough_condition = true}, fits};
+    ptrdiff_t task_rows =
+        flr_max(design->rows / 512, flr_max(256, flr_min(window, design->rows) / LEAST_TASKS));
+    windows_job job = {design,
+                       starts,
+                       series,
+                       window,
+                       min_rows,
+                       task_rows,
+                       {.ridge = ridge, .tolerance = WINDOW_TOLERANCE, .rough_condition = true},
+                       fits};
     return flr_for_each(context, flr_ceil_div(design->rows, task_rows), 4e3 * (double)design->rows,
                         roll_task, &job);
 }

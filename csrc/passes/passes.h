@@ -18,7 +18,8 @@ static inline flr_design flr_row_range(const flr_design *design, ptrdiff_t row, 
 
 /* Whether passes should walk the stored entries of the features rather than pack them. */
 static inline bool flr_has_sparse_terms(const flr_design *design) {
-    return design->model.features && flr_is_sparse(design->sources) && !design->model.factors && !design->order;
+    return design->model.features && flr_is_sparse(design->sources) && !design->model.factors &&
+           !design->order;
 }
 
 /* ---- reader.c ---- */

@@ -62,7 +62,8 @@ static double spectral_radius(const scaled_factor *factor, double *sums) {
             double product = 0;
             for (ptrdiff_t k = 0; k <= j; k++)
                 product += row[k] * factor->lower.hi[j * factor->step + k];
-            double correlation = fabs(product) * factor->inverse_norms[i] * factor->inverse_norms[j];
+            double correlation =
+                fabs(product) * factor->inverse_norms[i] * factor->inverse_norms[j];
             sums[i] += correlation;
             sums[j] += correlation;
         }
@@ -94,7 +95,8 @@ static flr_status estimate(flr_context *context, const flr_system *system, const
         ratio = flr_unit_rounding(system, column) * inverse;
         rounding += ratio * ratio;
     }
-    double radius = system->rough_condition && size <= 16 ? spectral_radius(&job.factor, job.vectors[0]) : 1;
+    double radius =
+        system->rough_condition && size <= 16 ? spectral_radius(&job.factor, job.vectors[0]) : 1;
     bool bounded = radius < 0.9;
     if (size && !bounded)
         FLR_TRY(flr_parallel_for(context, 2, flr_workers(context, 2, 2 * (double)(size * size)),

@@ -104,7 +104,8 @@ static flr_status fit_terms(flr_context *context, const flr_design *design, cons
 }
 
 static flr_status fit_in_basis(flr_context *context, const flr_design *design,
-                               const flr_basis *basis, const flr_request *request, flr_solution *solution) {
+                               const flr_basis *basis, const flr_request *request,
+                               flr_solution *solution) {
     if (has_few_rows(design)) {
         flr_mark mark = flr_set_mark(context);
         flr_status status = flr_solve_wide(context, design, basis, request->ridge, solution);
@@ -153,8 +154,8 @@ static flr_status fit_in_turns(flr_context *context, const flr_design *design,
     return FLR_OK;
 }
 
-flr_status flr_fit_design(flr_context *context, const flr_design *design, const flr_request *request,
-                   flr_solution *solution) {
+flr_status flr_fit_design(flr_context *context, const flr_design *design,
+                          const flr_request *request, flr_solution *solution) {
     ptrdiff_t turn = flr_max(FEW_TARGETS, flr_min(design->model.terms, design->rows));
     if (design->model.targets <= turn && !has_few_rows(design))
         return fit_terms(context, design, NULL, request, solution);
@@ -165,7 +166,8 @@ flr_status flr_fit_design(flr_context *context, const flr_design *design, const 
 
 flr_status flr_fit(flr_context *context, const flr_design *design, double ridge,
                    flr_solution *solution) {
-    return flr_fit_design(context, design, &(flr_request){.ridge = ridge, .tolerance = FLR_TOLERANCE}, solution);
+    return flr_fit_design(context, design,
+                          &(flr_request){.ridge = ridge, .tolerance = FLR_TOLERANCE}, solution);
 }
 
 flr_status flr_gather(flr_context *context, const flr_design *design, flr_moments *moments) {
@@ -177,7 +179,9 @@ flr_status flr_gather(flr_context *context, const flr_design *design, flr_moment
      * rows' spread in it. Other rows only add to that spread, so the sums can pass for exact. */
     flr_mark mark = flr_set_mark(context);
     flr_solution solution;
-    flr_status status = flr_solve_moments(context, moments, NULL, &(flr_request){.tolerance = FLR_TOLERANCE, .rough_condition = true}, &solution);
+    flr_status status = flr_solve_moments(
+        context, moments, NULL, &(flr_request){.tolerance = FLR_TOLERANCE, .rough_condition = true},
+        &solution);
     flr_release(context, mark);
     if (status == FLR_NEEDS_PRECISION)
         return take_precise_moments(context, design, moments);

@@ -69,7 +69,8 @@ static void spoil_members(const inverse_job *job, const double *dependency, doub
     }
     flr_expand_coefficients(&job->to_raw, raw);
     for (ptrdiff_t s = 0; s < job->to_raw.count; s++)
-        gross[job->to_raw.steps[s].low] += fabs(job->to_raw.steps[s].factor.hi) * gross[job->to_raw.steps[s].high];
+        gross[job->to_raw.steps[s].low] +=
+            fabs(job->to_raw.steps[s].factor.hi) * gross[job->to_raw.steps[s].high];
     for (ptrdiff_t c = 0; c < length; c++)
         if (fabs(raw.hi[c]) > 64 * fmax(epsilon, DBL_EPSILON) * gross[c])
             variances[c] = NAN;
@@ -91,7 +92,8 @@ flr_status flr_standard_errors(flr_context *context, const flr_solution *solutio
     for (ptrdiff_t d = 0; d < factor->size - factor->rank; d++)
         spoil_members(&job, solution->dependencies + d * length, variances);
     for (ptrdiff_t t = 0; t < model->targets; t++) {
-        double sigma = freedom > 0 && factor->size ? solution->residual_norm[t] / sqrt((double)freedom) : NAN;
+        double sigma =
+            freedom > 0 && factor->size ? solution->residual_norm[t] / sqrt((double)freedom) : NAN;
         for (ptrdiff_t c = 0; c < length; c++)
             dd_set(job.scratch, c, dd_from(sigma * sqrt(variances[c])));
         flr_to_units(&job.model, job.basis, &(flr_expansion){0}, job.scratch,

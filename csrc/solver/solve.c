@@ -55,7 +55,8 @@ static flr_status describe(flr_context *context, const flr_moments *moments, flr
         columns[size++] = c;
         rounding[c] = term_rounding(moments, norms, c);
     }
-    *system = (flr_system){&moments->gram, columns, size, model->intercept, norms, rounding, NULL, false};
+    *system =
+        (flr_system){&moments->gram, columns, size, model->intercept, norms, rounding, NULL, false};
     return FLR_OK;
 }
 
@@ -95,7 +96,8 @@ static flr_status record_factor(const flr_solver *solver, const flr_relation *de
 }
 
 static flr_status attempt(flr_context *context, const flr_moments *moments,
-                          const flr_system *system, const flr_design *design, const flr_request *request, bool precise, flr_solution *solution) {
+                          const flr_system *system, const flr_design *design,
+                          const flr_request *request, bool precise, flr_solution *solution) {
     const flr_model *model = &moments->model;
     double ridge = request->ridge;
     flr_factor factor;
@@ -150,7 +152,8 @@ static flr_status attempt(flr_context *context, const flr_moments *moments,
 }
 
 flr_status flr_solve_moments(flr_context *context, const flr_moments *moments,
-                             const flr_design *design, const flr_request *request, flr_solution *solution) {
+                             const flr_design *design, const flr_request *request,
+                             flr_solution *solution) {
     flr_system system;
     FLR_TRY(describe(context, moments, &system));
     system.rough_condition = request->rough_condition;
@@ -167,5 +170,6 @@ flr_status flr_solve_moments(flr_context *context, const flr_moments *moments,
 
 flr_status flr_solve(flr_context *context, const flr_moments *moments, double ridge,
                      flr_solution *solution) {
-    return flr_solve_moments(context, moments, NULL, &(flr_request){.ridge = ridge, .tolerance = FLR_TOLERANCE}, solution);
+    return flr_solve_moments(context, moments, NULL,
+                             &(flr_request){.ridge = ridge, .tolerance = FLR_TOLERANCE}, solution);
 }

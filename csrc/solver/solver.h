@@ -160,10 +160,11 @@ flr_status flr_solve_ridge(const flr_solver *solver, const flr_model *model, dou
 
 /* Gives FLR_NEEDS_PRECISION only for plain moments. `design` may be NULL. */
 flr_status flr_solve_moments(flr_context *context, const flr_moments *moments,
-                             const flr_design *design, const flr_request *request, flr_solution *solution);
+                             const flr_design *design, const flr_request *request,
+                             flr_solution *solution);
 
-flr_status flr_fit_design(flr_context *context, const flr_design *design, const flr_request *request,
-                          flr_solution *solution);
+flr_status flr_fit_design(flr_context *context, const flr_design *design,
+                          const flr_request *request, flr_solution *solution);
 
 /* Whether sums of degree one, taken in a basis that was chosen from other rows, are sound. */
 bool flr_suits_basis(const flr_moments *moments);

@@ -2,7 +2,9 @@
 
 from fastlr._errors import RankWarning
 from fastlr._fit import fit
+from fastlr._fits import Fits
 from fastlr._kernels import cost, gradient, gram, polynomial_features, solve_gram
+from fastlr._many import fit_groups, fit_rolling
 from fastlr._model import Fit
 from fastlr._ridge import RidgeSearch, ridge_cv
 from fastlr._runtime import VERSION as __version__
@@ -10,11 +12,14 @@ from fastlr._runtime import get_num_threads, machine_limits, set_num_threads, sh
 
 __all__ = [
     "Fit",
+    "Fits",
     "RankWarning",
     "RidgeSearch",
     "__version__",
     "cost",
     "fit",
+    "fit_groups",
+    "fit_rolling",
     "get_num_threads",
     "gradient",
     "gram",
