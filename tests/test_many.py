@@ -216,6 +216,7 @@ def test_windows_keep_a_pandas_index_and_name_their_targets():
     assert_array_equal(frame[frame.target == "v"]["a"], fits.coef[:, 0, 1])
 
 
+@quiet
 @pytest.mark.parametrize("intercept", [True, False])
 def test_predictions_are_those_of_each_fit(intercept):
     X, options = np.c_[2000 + i / 6, b], {"degree": 4, "intercept": intercept}

@@ -114,7 +114,7 @@ def fit_many(
     window: int = 0,
     min_rows: int = 0,
 ) -> ManyFits:
-    """A fit per group of a checked design or, given a window, per row. `starts` must be in range."""
+    """A fit per group of a checked design or, given a window, per row. `starts` is trusted."""
 
 def set_threads(count: int) -> None: ...
 def get_threads() -> int: ...

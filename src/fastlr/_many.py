@@ -216,7 +216,7 @@ def _place_in_stack(message: str, first_group: int, rows: int) -> str:
     return re.sub(r"in row (\d+)", place, message, count=1)
 
 
-def _warn_once(fits: Fits, arrays: ManyFits, kind: str, empty: int) -> None:
+def _warn_once(fits: Fits, arrays: ManyFits, kind: str, empty: Any) -> None:
     terms, total = len(fits.names), len(arrays.rank)
     short = np.flatnonzero((arrays.rank < terms) & (arrays.rows > 0))
     causes = []

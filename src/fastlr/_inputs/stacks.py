@@ -23,7 +23,7 @@ def stack_pieces(X: Any, **others: Any) -> Iterator[tuple[range, int, list[Any]]
 
     A stack that cannot be viewed so is copied, a bounded piece at a time.
     """
-    stacks = [
+    stacks: list[Any] = [
         _as_array(X, "X"),
         *(None if v is None else _as_array(v, k) for k, v in others.items()),
     ]
@@ -33,7 +33,7 @@ def stack_pieces(X: Any, **others: Any) -> Iterator[tuple[range, int, list[Any]]
     for name, other in zip(others, stacks[1:], strict=True):
         if other is not None and (other.shape[:2] != (groups, rows) or other.ndim > 3):
             raise ValueError(
-                f"X is a stack of {groups} groups of {rows} rows, but {name} has shape {other.shape}."
+                f"X has {groups} groups of {rows} rows, but {name} has shape {other.shape}."
             )
     given = [stack for stack in stacks if stack is not None]
     copied = sum(s[0].nbytes for s in given if s.strides[0] != rows * s.strides[1])
