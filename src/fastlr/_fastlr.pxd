@@ -42,7 +42,7 @@ cdef extern from "fastlr.h" nogil:
         flr_model model
         const flr_source *sources
         const int64_t *order
-        ptrdiff_t source_count, first_row, rows, variables
+        ptrdiff_t source_count, first_row, rows, variables, first_target
         bint weighted, drop_missing
 
     ctypedef struct flr_basis:
@@ -145,3 +145,7 @@ cdef extern from "fastlr.h" nogil:
     void flr_set_isa(int)
     const char *flr_current_isa()
     flr_status flr_measure_limits(flr_context *, double *, double *)
+
+
+cdef extern from "sources.h" nogil:
+    ptrdiff_t flr_entry_count(const flr_source *source)

@@ -31,6 +31,10 @@ class Design:
     @property
     def terms(self) -> int: ...
     @property
+    def cells(self) -> int:
+        """How many values of the terms a pass over a whole design visits."""
+
+    @property
     def weighted(self) -> bool: ...
     @property
     def sparse(self) -> bool: ...
@@ -46,13 +50,16 @@ class Design:
     def reweighted(self, weights: Floats) -> Design:
         """A whole design, not a selection, with these weights in place of any that it had."""
 
+    def target(self, index: int) -> Design:
+        """The same rows with one of the targets."""
+
     def check(self) -> None:
         """Raise for the first bad cell, or if no row is present."""
 
     def fit(self, ridge: float) -> Solution: ...
     def gather(self) -> Moments: ...
-    def gram(self) -> Floats:
-        """Z'Z for the data as given. Bad cells are not refused."""
+    def gram(self, basis: Basis | None = None) -> Floats:
+        """Z'Z, by default for the data as given. Bad cells are not refused."""
 
     def gradient(self, theta: Floats, with_slopes: bool) -> Floats:
         """The flat gradients of the cost, or else the costs, at one theta per target."""

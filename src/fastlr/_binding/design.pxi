@@ -69,6 +69,12 @@ cdef class Design:
         return self.c.model.terms
 
     @property
+    def cells(self):
+        if self.sparse and self.factors is None:
+            return flr_entry_count(self.c.sources)
+        return self.c.rows * self.c.model.terms
+
+    @property
     def weighted(self):
         return self.c.weighted
 
@@ -103,6 +109,14 @@ cdef class Design:
         return Design(features, targets, weights, self.schema, self.c.model.intercept,
                       self.c.drop_missing)
 
+    def target(self, ptrdiff_t index):
+        if not 0 <= index < self.c.model.targets:
+            raise IndexError(f"There is no target {index}.")
+        cdef Design part = self.select(0, self.c.rows)
+        part.c.first_target += index
+        part.c.model.targets = 1
+        return part
+
     def check(self):
         cdef Call call
         begin(&call)
@@ -130,15 +144,18 @@ cdef class Design:
         finally:
             flr_close(&call.context)
 
-    def gram(self):
+    def gram(self, basis=None):
         cdef ptrdiff_t width = flr_width(&self.c.model)
         gram = empty((width, width))
         cdef double *out = doubles(gram, width * width)
         cdef flr_moments moments
+        cdef bint plain = basis is None
+        if not plain:
+            moments.basis = view_basis(basis, &self.c.model)
         cdef Call call
         begin(&call)
         with nogil:
-            call.status = flr_plain_basis(&call.context, &self.c.model, &moments.basis)
+            call.status = flr_plain_basis(&call.context, &self.c.model, &moments.basis) if plain else FLR_OK
             if call.status == FLR_OK:
                 call.status = flr_accumulate(&call.context, &self.c, False, &moments)
             if call.status == FLR_OK:
