@@ -1,6 +1,7 @@
 """Fast and accurate linear least squares."""
 
-from fastlr._errors import RankWarning
+from fastlr._descent import Descent, gradient_descent
+from fastlr._errors import ConvergenceError, ConvergenceWarning, DivergenceError, RankWarning
 from fastlr._fit import fit
 from fastlr._fits import Fits
 from fastlr._kernels import cost, gradient, gram, polynomial_features, solve_gram
@@ -11,6 +12,10 @@ from fastlr._runtime import VERSION as __version__
 from fastlr._runtime import get_num_threads, machine_limits, set_num_threads, show_config
 
 __all__ = [
+    "ConvergenceError",
+    "ConvergenceWarning",
+    "Descent",
+    "DivergenceError",
     "Fit",
     "Fits",
     "RankWarning",
@@ -22,6 +27,7 @@ __all__ = [
     "fit_rolling",
     "get_num_threads",
     "gradient",
+    "gradient_descent",
     "gram",
     "machine_limits",
     "polynomial_features",

@@ -13,6 +13,7 @@ import numpy as np
 if TYPE_CHECKING:
     from types import FrameType
 
+    from fastlr._descent import Descent
     from fastlr._fastlr import Design
 
 
@@ -20,6 +21,26 @@ class RankWarning(UserWarning):
     """The data does not determine every coefficient, or barely does."""
 
     __module__ = "fastlr"
+
+
+class ConvergenceWarning(UserWarning):
+    """Gradient descent used up the `max_iter` that it was given."""
+
+    __module__ = "fastlr"
+
+
+class ConvergenceError(RuntimeError):
+    """Gradient descent did not reach the minimum. `fit` is the `Descent` at its last iterate."""
+
+    __module__ = "fastlr"
+    fit: Descent
+
+
+class DivergenceError(ConvergenceError):
+    """The learning rate is too large. Rates below `stable_rate` converge."""
+
+    __module__ = "fastlr"
+    stable_rate: float
 
 
 class NoRowsError(ValueError):

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from fastlr._descent import descend
 from fastlr._diagnosis import NEARLY_DEPENDENT, diagnose
 from fastlr._errors import RankWarning, warn
 from fastlr._inputs import check_system, read, read_ridge
 from fastlr._model import Fit
+
+# Past this many rows and columns, a few dozen reads of X beat multiplying it by itself.
+LARGEST_AUTOMATIC_SYSTEM = 10_000
 
 
 def fit(
@@ -43,10 +47,18 @@ def fit(
         The columns of a table to use. By default, all that no other argument names.
     categories : list of column names or dict, optional
         Columns to read as categories, whatever they hold. A dict lists their levels, base first.
+    solver : {"auto", "normal", "gd"}, default "auto"
+        The normal equation, or `gradient_descent` with its defaults, which gives a `Descent`.
+        "auto" takes descent when both the rows and the terms number more than 10,000.
 
     Returns
     -------
     Fit
+
+    Raises
+    ------
+    ConvergenceError
+        If descent does not reach the minimum.
 
     Warns
     -----
@@ -59,11 +71,14 @@ def fit(
     >>> fastlr.fit([[0, 0], [1, 0], [0, 1], [1, 1]], [1, 3, 4, 6]).theta
     array([1., 2., 3.])
     """
-    if solver not in ("auto", "normal"):
-        raise ValueError(f'solver must be "auto" or "normal", not {solver!r}.')
+    if solver not in ("auto", "normal", "gd"):
+        raise ValueError(f'solver must be "auto", "normal" or "gd", not {solver!r}.')
     ridge = read_ridge(ridge)
     design = read(X, y, weights, intercept, degree, missing, features, categories)
-    check_system(min(design.rows, design.terms))
+    size = min(design.rows, design.terms)
+    if solver == "gd" or (size > LARGEST_AUTOMATIC_SYSTEM and solver == "auto"):
+        return descend(design, ridge)
+    check_system(size, ' solver="gd" has no such limit.')
     solution = design.fit(ridge)
     if solution.condition > NEARLY_DEPENDENT and not ridge:
         warn(diagnose(solution, design.schema), RankWarning)

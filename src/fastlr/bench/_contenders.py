@@ -161,8 +161,8 @@ def _judge_steps(p: Problem, found: Array) -> float:
 @contender("fastlr", _judge_steps)
 def descent(p: Problem) -> Call:
     options: dict[str, Any] = {"scale": None, "tol": 0, "intercept": False, "progress": False}
-    descend = partial(fastlr.gradient_descent, learning_rate=RATE, max_iter=STEPS, **options)
-    return lambda: descend(p.X, p.y).coef
+    options |= {"learning_rate": RATE, "max_iter": STEPS}
+    return lambda: fastlr.gradient_descent(p.X, p.y, **options).coef
 
 
 @contender("NumPy loop", None, shortcut=100)
