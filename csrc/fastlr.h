@@ -83,6 +83,7 @@ typedef enum {
     FLR_LEVELS, /* one column of codes; variable c says whether the code is first_level + c */
     FLR_CSR,    /* indices sorted, in range and without duplicates */
     FLR_CSC,
+    FLR_TICKS, /* one column of int64_t, read as seconds; INT64_MIN is missing, as in NumPy */
 } flr_layout;
 
 /* A rectangle of the user's data. NaN, a set mask and a negative code all mean "missing". */
@@ -90,8 +91,9 @@ typedef struct {
     flr_layout layout;
     ptrdiff_t first_row, rows, first_variable, variables;
     flr_array values;
-    flr_array mask; /* booleans; no data when nothing is masked */
-    ptrdiff_t first_level;
+    flr_array mask;       /* booleans; no data when nothing is masked */
+    const uint8_t *valid; /* if set, Arrow's bitmap for one column: a clear bit is missing */
+    ptrdiff_t first_bit, first_level, ticks_per_second;
     const void *starts, *indices;
     bool long_indices; /* int64_t rather than int32_t */
 } flr_source;

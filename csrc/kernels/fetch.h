@@ -46,11 +46,26 @@ static void put_entry(void *out, ptrdiff_t row, ptrdiff_t column, double value) 
     ((double *)out)[row] = value;
 }
 
+/* Seconds, or what they round away. */
+static void read_ticks(const flr_source *source, const char *start, const int64_t *order,
+                       ptrdiff_t count, bool remainders, double *out) {
+    double rate = (double)source->ticks_per_second;
+    for (ptrdiff_t i = 0; i < count; i++) {
+        const char *address = start + (order ? order[i] : i) * source->values.row_step;
+        double ticks = flr_read(FLR_INT64, address), seconds = ticks / rate;
+        if (remainders)
+            out[i] = (fma(-seconds, rate, ticks) + flr_read_remainder(FLR_INT64, address)) / rate;
+        else
+            out[i] = memcmp(address, &(int64_t){INT64_MIN}, sizeof(int64_t)) ? seconds : NAN;
+    }
+}
+
 /* Part of one column of one source, with rows counted from the top of the source. */
 static void read_column(const flr_source *source, ptrdiff_t column, ptrdiff_t row,
                         const int64_t *order, ptrdiff_t count, bool remainders, double *out) {
     const flr_array *values = &source->values, *mask = &source->mask;
-    if (remainders && !(source->layout == FLR_DENSE && flr_outgrows_double(values->type))) {
+    bool quantities = source->layout == FLR_DENSE || source->layout == FLR_TICKS;
+    if (remainders && !(quantities && flr_outgrows_double(values->type))) {
         memset(out, 0, (size_t)count * sizeof *out);
         return;
     }
@@ -69,7 +84,9 @@ static void read_column(const flr_source *source, ptrdiff_t column, ptrdiff_t ro
         return;
     }
     start += column * values->column_step;
-    if (remainders)
+    if (source->layout == FLR_TICKS)
+        read_ticks(source, start, order, count, remainders, out);
+    else if (remainders)
         convert_as(values->type, true, start, values->row_step, order, count, out);
     else
         convert(values->type, start, values->row_step, order, count, out);
@@ -78,6 +95,15 @@ static void read_column(const flr_source *source, ptrdiff_t column, ptrdiff_t ro
         for (ptrdiff_t i = 0; i < count; i++)
             out[i] = start[(order ? order[i] : i) * mask->row_step] ? NAN : out[i];
     }
+    for (ptrdiff_t i = 0; source->valid && i < count; i++) {
+        ptrdiff_t bit = source->first_bit + row + (order ? (ptrdiff_t)order[i] : i);
+        out[i] = source->valid[bit >> 3] >> (bit & 7) & 1 ? out[i] : NAN;
+    }
+}
+
+/* Whether the values can be used as they lie. */
+static bool is_unmasked(const flr_source *source) {
+    return source->layout == FLR_DENSE && !source->mask.data && !source->valid;
 }
 
 /* A variable may be stored in several pieces, as Arrow columns are. */
@@ -100,7 +126,7 @@ static const double *fetch_part(const flr_design *design, ptrdiff_t variable, pt
             continue;
         }
         length = count - done < source->rows - at ? count - done : source->rows - at;
-        if (length == count && source->layout == FLR_DENSE && !source->mask.data && !remainders) {
+        if (length == count && is_unmasked(source) && !remainders) {
             const flr_array *values = &source->values;
             const char *start = values->data + at * values->row_step + column * values->column_step;
             if (is_double_run(values, start, values->row_step))
@@ -119,9 +145,10 @@ static const double *fetch(const flr_design *design, ptrdiff_t variable, ptrdiff
 /* What fetch rounded away to give `values`, or NULL if nothing. */
 static const double *fetch_remainders(const flr_design *design, ptrdiff_t variable, ptrdiff_t row,
                                       ptrdiff_t count, const double *values, double *scratch) {
-    flr_type type = flr_source_at(design, variable, 0)->values.type;
-    if (!flr_outgrows_double(type) ||
-        (type != FLR_LONG_DOUBLE && dot_plain(values, values, count) < 0x1p106))
+    const flr_source *source = flr_source_at(design, variable, 0);
+    bool integers = source->values.type != FLR_LONG_DOUBLE && source->ticks_per_second <= 1;
+    if (!flr_outgrows_double(source->values.type) ||
+        (integers && dot_plain(values, values, count) < 0x1p106))
         return NULL;
     return fetch_part(design, variable, row, count, true, scratch);
 }
@@ -134,7 +161,7 @@ static const flr_source *row_major_source(const flr_design *design, ptrdiff_t va
     const flr_array *values = &source->values;
     bool adjacent = (values->type == FLR_FLOAT64 && values->column_step == sizeof(double)) ||
                     (values->type == FLR_FLOAT32 && values->column_step == sizeof(float));
-    bool usable = adjacent && source->layout == FLR_DENSE && !source->mask.data && !design->order &&
+    bool usable = adjacent && is_unmasked(source) && !design->order &&
                   row + count <= source->first_row + source->rows;
     return usable ? source : NULL;
 }

@@ -29,6 +29,8 @@ cdef extern from "fastlr.h" nogil:
         flr_layout layout
         ptrdiff_t first_row, rows, first_variable, variables, first_level
         flr_array values, mask
+        const unsigned char *valid
+        ptrdiff_t first_bit, ticks_per_second
         const void *starts
         const void *indices
         bint long_indices

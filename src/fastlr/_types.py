@@ -21,6 +21,7 @@ class Layout(IntEnum):
     LEVELS = 1
     CSR = 2
     CSC = 3
+    TICKS = 4
 
 
 class Source(NamedTuple):
@@ -34,6 +35,9 @@ class Source(NamedTuple):
     first_level: int = 0
     starts: NDArray[Any] | None = None
     indices: NDArray[Any] | None = None
+    valid: NDArray[np.uint8] | None = None
+    first_bit: int = 0
+    ticks_per_second: int = 0
 
 
 Columns: TypeAlias = "NDArray[Any] | list[Source]"

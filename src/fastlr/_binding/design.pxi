@@ -257,6 +257,9 @@ cdef int view_source(piece, flr_source *source) except -1:
     source.first_row, source.first_level = piece.first_row, piece.first_level
     if piece.mask is not None:
         view_array(piece.mask, &source.mask, &rows, &columns)
+    source.first_bit, source.ticks_per_second = piece.first_bit, piece.ticks_per_second
+    if piece.valid is not None:
+        source.valid = <unsigned char *>elements(piece.valid, FLR_UINT8, len(piece.valid))
     if piece.starts is not None:
         view_array(piece.starts, &index, &rows, &columns)
         source.long_indices = index.type == FLR_INT64

@@ -19,8 +19,15 @@ if TYPE_CHECKING:
 _READABLE = frozenset(map(np.dtype, "?bhilqBHILQefdg"))
 _UNREADABLE = {"c": "complex numbers", "M": "dates", "m": "durations", "V": "records"}
 
-# What pandas, Arrow, Polars, narwhals and `frames.Table` have, and arrays have not.
-_TABLE_MARKS = ("iloc", "__arrow_c_stream__", "__arrow_c_array__", "collect_schema", "getters")
+# What the types of pandas, Arrow, Polars and narwhals have, or `frames.Table`, and arrays have not.
+_TABLE_MARKS = (
+    "iloc",
+    "factorize",
+    "__arrow_c_stream__",
+    "__arrow_c_array__",
+    "collect_schema",
+    "getters",
+)
 
 # For a design without targets. None is a user's mistake, and is refused.
 ABSENT: Any = object()

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import sys
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from importlib.util import find_spec
+from itertools import accumulate
 from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from fastlr._types import Layout, Source
+
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _BLOCK = 1 << 20
+_TICKS_PER_SECOND = {unit: 1000**i for i, unit in enumerate(["s", "ms", "us", "ns", "ps", "fs"])}
 
 
 class Piece(NamedTuple):
@@ -22,10 +26,35 @@ class Piece(NamedTuple):
 
     values: NDArray[Any]
     mask: NDArray[np.bool_] | None = None
+    valid: NDArray[np.uint8] | None = None
+    first_bit: int = 0
+    """Arrow's bitmap, and where in it the piece starts. A clear bit is missing too."""
 
     def missing(self) -> NDArray[np.bool_]:
-        unequal: NDArray[np.bool_] = self.values != self.values
-        return unequal if self.mask is None else unequal | self.mask
+        missing: NDArray[np.bool_] = self.values != self.values
+        if self.valid is not None:
+            bits = np.unpackbits(self.valid, count=self.first_bit + len(missing), bitorder="little")
+            missing |= bits[self.first_bit :] == 0
+        return missing if self.mask is None else missing | self.mask
+
+    def source(self, first_row: int) -> Source:
+        """Dates are read as seconds since 1970 began, and durations as seconds."""
+        values, layout, rate = self.values, Layout.DENSE, 0
+        if values.dtype.kind in "Mm":
+            unit = np.datetime_data(values.dtype)[0]
+            unit = unit if unit in _TICKS_PER_SECOND else "s"
+            values = values.astype(f"{values.dtype.kind}8[{unit}]", copy=False).view(np.int64)
+            layout, rate = Layout.TICKS, _TICKS_PER_SECOND[unit]
+        return Source(
+            values,
+            (len(values), 1),
+            layout,
+            first_row,
+            self.mask,
+            valid=self.valid,
+            first_bit=self.first_bit,
+            ticks_per_second=rate,
+        )
 
 
 class Measured(NamedTuple):
@@ -43,6 +72,11 @@ class Measured(NamedTuple):
     def kind(self) -> str:
         kinds = {"M": "dates with a time zone" if self.zoned else "dates", "m": "durations"}
         return kinds.get(self.pieces[0].values.dtype.kind, "numbers")
+
+    def sources(self) -> list[Source]:
+        pieces = [piece for piece in self.pieces if len(piece.values)] or self.pieces[:1]
+        first_rows = accumulate((len(piece.values) for piece in pieces), initial=0)
+        return list(map(Piece.source, pieces, first_rows))
 
 
 class Coded(NamedTuple):
@@ -77,12 +111,12 @@ def read_cells(column: Any, place: str) -> Cells:
             cells = _from_arrow(column, arrow)
         else:
             cells = _from_numpy(column)
+        # Python objects say what they are only one by one.
+        if isinstance(cells, Coded) and not cells.categorical:
+            return as_measured(cells) or cells
+        return cells
     except TypeError as error:
         raise TypeError(f"{place} is not a column of numbers, dates or labels: {error}.") from None
-    # Python objects say what they are only one by one.
-    if isinstance(cells, Coded) and not cells.categorical:
-        return as_measured(cells) or cells
-    return cells
 
 
 def as_measured(cells: Cells) -> Measured | None:
@@ -98,20 +132,39 @@ def as_measured(cells: Cells) -> Measured | None:
 
 
 def as_coded(cells: Cells) -> Coded:
+    """Quantities come out sorted, and each is in use."""
     if isinstance(cells, Coded):
         return cells
     values = np.concatenate([piece.values for piece in cells.pieces])
-    held = ~np.concatenate([piece.missing() for piece in cells.pieces])
-    codes = np.full(len(values), -1)
-    distinct, codes[held] = np.unique(values[held], return_inverse=True)
-    return Coded(codes, distinct)
+    missing = np.concatenate([piece.missing() for piece in cells.pieces])
+    if not missing.any():
+        return _factorize(values)
+    held, codes = _factorize(values[~missing]), np.full(len(values), -1)
+    codes[~missing] = held.codes
+    return held._replace(codes=codes)
+
+
+def _factorize(values: NDArray[Any]) -> Coded:
+    """As np.unique, but close integers are counted, and a run of equal values is sorted once."""
+    if not len(values):
+        return Coded(np.empty(0, np.int64), values)
+    if values.dtype.kind == "i" and int(values.max()) - int(low := values.min()) < len(values):
+        offsets = np.subtract(values, low, dtype=np.int64)
+        used = np.bincount(offsets) > 0
+        distinct = (np.flatnonzero(used) + low).astype(values.dtype)
+        return Coded(offsets if used.all() else (np.cumsum(used) - 1)[offsets], distinct)
+    starts = np.flatnonzero(np.append(True, values[1:] != values[:-1]))
+    distinct, codes = np.unique(values[starts], return_inverse=True)
+    return Coded(np.repeat(codes, np.diff(starts, append=len(values))), distinct)
 
 
 def as_quantities(values: Any) -> tuple[NDArray[Any] | None, bool]:
     """Python objects as one array if they are of one kind, and whether they had a time zone."""
     if isinstance(values, np.ndarray) and values.dtype.kind in "biufMm":
         return values, False
-    if all(isinstance(value, timedelta | np.timedelta64) for value in values) and len(values):
+    if all(isinstance(value, timedelta | time | np.timedelta64) for value in values) and len(
+        values
+    ):
         return np.array([_with_ticks(value, np.timedelta64) for value in values]), False
     if all(isinstance(value, Real | Decimal | np.bool_) for value in values):
         numbers = np.array(values)
@@ -121,13 +174,17 @@ def as_quantities(values: Any) -> tuple[NDArray[Any] | None, bool]:
         if len(zoned) > 1:
             raise TypeError("only some of the dates have a time zone")
         return np.array([_with_ticks(value, np.datetime64) for value in values]), zoned.pop()
+    if any(isinstance(value, complex) for value in values):
+        raise TypeError("it holds complex numbers")
     return None, False
 
 
 def _with_ticks(value: Any, numpy_type: Any) -> Any:
     if hasattr(value, "to_numpy"):  # pandas' own scalars have nanoseconds
         return value.to_numpy()
-    if isinstance(value, datetime) and value.tzinfo:
+    if isinstance(value, time):
+        value = datetime.combine(date.min, value, None) - datetime.min
+    elif isinstance(value, datetime) and value.tzinfo:
         value = value.astimezone(UTC).replace(tzinfo=None)
     return numpy_type(value)
 
@@ -163,7 +220,7 @@ def _from_numpy(column: Any) -> Cells:
     array = np.asarray(column)
     if array.ndim != 1:
         raise TypeError(f"it has shape {array.shape}")
-    mask = np.ma.getmaskarray(column) if hasattr(column, "mask") and array is not column else None
+    mask = np.ma.getmaskarray(column) if np.ma.isMaskedArray(column) else None
     if array.dtype.kind in "biufMm":
         return Measured([Piece(array.astype(array.dtype.newbyteorder("="), copy=False), mask)])
     if array.dtype.kind in "cV":
@@ -190,7 +247,8 @@ def _from_pandas(array: Any, pandas: Any) -> Cells:
     if dtype.kind in "biufcMm":
         return _from_numpy(np.asarray(array))
     blocks = (array[first : first + _BLOCK].factorize() for first in range(0, len(array), _BLOCK))
-    return _joined((codes, values.tolist()) for codes, values in blocks)
+    parts = ((codes, values.tolist()) for codes, values in blocks)
+    return _joined(parts, categorical=isinstance(dtype, pandas.PeriodDtype))
 
 
 def _from_polars(series: Any, polars: Any) -> Cells:
@@ -254,8 +312,7 @@ def _dictionary(chunk: Any) -> tuple[NDArray[Any], list[Any]]:
 def _arrow_piece(chunk: Any) -> Piece:
     if not chunk.null_count:
         return Piece(chunk.to_numpy(zero_copy_only=False))
-    unmasked = type(chunk).from_buffers(
-        chunk.type, len(chunk), [None, chunk.buffers()[1]], offset=chunk.offset
-    )
-    mask = chunk.is_null().to_numpy(zero_copy_only=False)
-    return Piece(unmasked.to_numpy(zero_copy_only=False), mask)
+    valid, data = chunk.buffers()
+    unmasked = type(chunk).from_buffers(chunk.type, len(chunk), [None, data], offset=chunk.offset)
+    bitmap = np.frombuffer(valid, np.uint8)[chunk.offset // 8 :]
+    return Piece(unmasked.to_numpy(zero_copy_only=False), None, bitmap, chunk.offset % 8)

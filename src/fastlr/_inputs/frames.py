@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
@@ -60,6 +61,8 @@ def open_table(data: Any, argument: str) -> Table:
     import narwhals.stable.v2 as nw
 
     data = nw.to_native(data, pass_through=True)
+    if hasattr(data, "set_levels"):  # a MultiIndex
+        data = data.to_frame(index=False)
     arrow = sys.modules.get("pyarrow")
     if arrow and isinstance(data, arrow.Array | arrow.ChunkedArray):
         return one_column(data, argument)
@@ -74,11 +77,13 @@ def open_table(data: Any, argument: str) -> Table:
         frame = frame.collect()
     elif not isinstance(frame, nw.DataFrame):
         if not hasattr(data, "__arrow_c_stream__"):
-            return one_column(data, argument)
+            return one_column(data, argument, getattr(data, "name", None))
         frame = nw.from_arrow(data, backend="pyarrow")
     native = frame.to_native()
     getters = {str(name): partial(native.__getitem__, name) for name in frame.columns}
-    return Table(argument, dict(getters), len(frame), nw.maybe_get_index(frame))
+    # Arrow and Parquet keep the index of a pandas frame in such columns.
+    hidden = tuple(name for name in getters if name.startswith("__index_level_"))
+    return Table(argument, dict(getters), len(frame), nw.maybe_get_index(frame), reserved=hidden)
 
 
 def one_column(column: Any, argument: str, name: Any = None, index: Any = None) -> Table:
@@ -117,27 +122,29 @@ def as_names(names: Any) -> list[str]:
 
 def resolve(given: Any, argument: str, X: Any) -> Any:
     """An argument beside X as a `Table` if it names columns or is tabular, and else as it was."""
-    if is_tabular(given):
-        return open_table(given, argument)
-    in_table = isinstance(X, Table) and not X.flat
-    single = isinstance(given, str) or (
-        in_table and isinstance(given, int | np.integer | tuple) and str(given) in X.getters
-    )
-    several = isinstance(given, list | tuple) and len(given) > 0
-    if several and not (single or all(isinstance(name, str) for name in given)):
-        # Numbers are values, unless their count rules that out and they all name columns.
-        several = in_table and len(given) != X.rows and all(str(n) in X.getters for n in given)
-    elif several and not (in_table and any(name in X.getters for name in given)):
-        several = in_table and len(given) != X.rows
-    if not single and not several:
-        return given
-    if not in_table:
+    if isinstance(X, Table) and not X.flat:
+        single = isinstance(given, str) or (
+            isinstance(given, int | np.integer | tuple) and str(given) in X.getters
+        )
+        if single or _are_names(given, X):
+            names = [str(given)] if single else as_names(given)
+            X.require(names, f"{argument} names")
+            _check_unique(names, argument)
+            getters = {name: X.getters[name] for name in names}
+            return Table(argument, getters, X.rows, flat=single, reserved=tuple(names))
+    elif isinstance(given, str):
         raise TypeError(f"{argument}={given!r} names a column, but X is not a table.")
-    names = [str(given)] if single else as_names(given)
-    X.require(names, f"{argument} names")
-    _check_unique(names, argument)
-    getters = {name: X.getters[name] for name in names}
-    return Table(argument, getters, X.rows, flat=single, reserved=tuple(names))
+    return open_table(given, argument) if is_tabular(given) else given
+
+
+def _are_names(given: Any, X: Table) -> bool:
+    """Whether a list holds names of columns rather than a value for each row."""
+    listed = isinstance(given, list | tuple) or hasattr(given, "get_indexer")
+    if not listed or not 0 < len(given) <= len(X.getters):
+        return False
+    text = all(isinstance(name, str) for name in given)
+    columns = len(X.getters.keys() & set(map(str, given))) == len(given)
+    return text and columns if len(given) == X.rows else text or columns
 
 
 def reserve(X: Any, *others: Any) -> Any:
@@ -153,16 +160,20 @@ def _index_of(column: Any) -> Any:
     return column.index if hasattr(column, "iloc") else None
 
 
+def _first_difference(first: Any, second: Any) -> int:
+    ends = range(1, len(first))
+    return bisect_left(ends, True, key=lambda end: not first[:end].equals(second[:end]))
+
+
 def check_indexes(indexes: Mapping[str, Any]) -> None:
     held = [(argument, index) for argument, index in indexes.items() if index is not None]
     for other, index in held[1:]:
         first, expected = held[0]
         if len(index) != len(expected):
             raise ValueError(f"{first} has {len(expected)} rows but {other} has {len(index)}.")
-        if not expected.equals(index):
-            pairs = enumerate(zip(expected, index, strict=True))
-            row, (a, b) = next((p for p in pairs if str(p[1][0]) != str(p[1][1])), (0, (0, 0)))
-            where = f" (row {row} is {a} in {first} and {b} in {other})" if a is not b else ""
+        if len(index) and not expected.equals(index):
+            row = _first_difference(expected, index)
+            where = f" (row {row} is {expected[row]} in {first} and {index[row]} in {other})"
             raise ValueError(
                 f"{first} and {other} have different pandas indexes{where}. Align them with "
                 f".loc or .reindex, or pass .to_numpy() to pair the rows by position."

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastlr._fastlr import Design
 from fastlr._inputs.arrays import is_tabular
-from fastlr._inputs.cells import as_coded, as_quantities
+from fastlr._inputs.cells import Measured, as_coded, as_quantities
 from fastlr._inputs.frames import Table, one_column, open_table, reserve, resolve
 from fastlr._inputs.tables import present_rows
 
@@ -75,13 +75,16 @@ def encode_labels(
 def _sorted_codes(
     labels: Table, name: str, design: Design, spare_absent: bool
 ) -> tuple[NDArray[Any], NDArray[np.int64]]:
-    codes, values, *_ = as_coded(labels.cells(name))
+    cells = labels.cells(name)
+    codes, values, *_ = as_coded(cells)
     missing = codes < 0
     if spare_absent and missing.any():
         for block, present in present_rows(design):
             missing[block] &= present
     if missing.any():
         raise ValueError(f"{labels.place(name)} has a missing label in row {np.argmax(missing)}.")
+    if isinstance(cells, Measured):
+        return values, codes.astype(np.int64, copy=False)
     keys = as_quantities(values)[0]
     if keys is None:
         keys = np.fromiter(values, object, len(values))

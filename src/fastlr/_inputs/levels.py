@@ -5,8 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
+from itertools import filterfalse, islice
 from numbers import Real
 from typing import TYPE_CHECKING, Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -26,6 +28,7 @@ _NUMBER = re.compile(
 # Fewer levels than these say too little about what a column is.
 FEWEST_NUMBERS = 10
 _FEWEST_IDENTIFIERS = 5
+_MOST_EXAMINED = 10_000
 
 
 def as_levels(values: Any) -> list[Level]:
@@ -39,6 +42,8 @@ def as_levels(values: Any) -> list[Level]:
 
 
 def _as_level(value: Any) -> Level:
+    if type(value) is str:
+        return value
     if isinstance(value, bool | np.bool_):
         return bool(value)
     if isinstance(value, Real | Decimal) and abs(float(value)) < np.inf:
@@ -93,17 +98,18 @@ def check_not_numbers(column: Column, counts: Mapping[Level, int] | None = None)
     """Refuse text that is mostly numbers: by rows if `counts` has them, and else by levels."""
     if column.origin != "text":
         return
-    numbers = {level for level in column.levels if is_number(level)}
-    mostly = 2 * len(numbers) > len(column.levels)
+    sample = column.levels[:: 1 + len(column.levels) // _MOST_EXAMINED]
+    numbers = dict.fromkeys(filter(is_number, sample))
+    mostly = 2 * len(numbers) > len(sample)
     if counts is not None:
         mostly &= len(numbers) >= FEWEST_NUMBERS
-        mostly |= 2 * sum(counts[level] for level in numbers) > sum(counts.values())
+        mostly |= 2 * sum(map(counts.__getitem__, numbers)) > sum(map(counts.__getitem__, sample))
     if mostly:
-        others = [level for level in column.levels if level not in numbers]
-        example = next(level for level in column.levels if level in numbers)
+        example = next(iter(numbers))
+        others = list(islice(filterfalse(is_number, column.levels), 3))
         raise ValueError(
             f"Column {column.name!r} is text, but its values are mostly numbers, such as "
-            f"{example!r}{f', apart from {listing(others, 3)}' if others else ''}. The file may "
+            f"{example!r}{f', apart from {listing(others)}' if others else ''}. The file may "
             f"have been misread: check its decimal mark, its thousands separator and how it marks "
             f"missing values. If these are labels, pass categories=[{column.name!r}]."
         )
@@ -122,7 +128,7 @@ def check_not_identifier(column: Column, rows: int) -> None:
 def check_padding(column: Column) -> None:
     stripped: dict[str, Level] = {}
     for level in column.levels if column.origin in ("text", "type") else ():
-        twin = stripped.setdefault(str(level).strip(), level)
+        twin = stripped.setdefault(normalize("NFC", str(level).strip()), level)
         if twin != level:
             raise ValueError(
                 f"Column {column.name!r} has the levels {twin!r} and {level!r}, which differ only "

@@ -165,7 +165,7 @@ def _read_side(given: Any, argument: str) -> Columns:
     return [
         source if given.flat else source._replace(values=source.values[:, None])
         for name in given.getters
-        for source in _measured_sources(_quantities(given, name, given.cells(name), "numbers"))
+        for source in _quantities(given, name, given.cells(name), "numbers").sources()
     ]
 
 
@@ -251,7 +251,7 @@ def _count_levels(cells: Mapping[str, Cells], sides: _Sides) -> dict[str, _Tally
             for source in (
                 [Source(column.codes, (column.rows, 1), Layout.LEVELS)]
                 if isinstance(column, Coded)
-                else _measured_sources(column)
+                else column.sources()
             )
         ]
         probe = sides.design(sources, Schema(len(cells)), True)
@@ -307,7 +307,7 @@ def _sources(
     for column in columns:
         held = cells[column.name]
         if isinstance(held, Measured):
-            sources += _measured_sources(held)
+            sources += held.sources()
             continue
         places = {level: place for place, level in enumerate(column.levels)}
         new_codes = np.array([places.get(value, -1) for value in held.values], np.int64)
@@ -333,19 +333,3 @@ def _unknown_level(
         f"Column {column.name!r} has the level {cells.values[cells.codes[row]]!r} in row {row}"
         f"{others}, which {unseen}. Its levels are {listing(column.levels)}."
     )
-
-
-def _measured_sources(cells: Measured) -> list[Source]:
-    sources, first = [], 0
-    for values, mask in [piece for piece in cells.pieces if len(piece.values)] or cells.pieces[:1]:
-        if values.dtype.kind in "Mm":
-            values = _seconds(values)
-        sources.append(Source(values, (len(values), 1), first_row=first, mask=mask))
-        first += len(values)
-    return sources
-
-
-def _seconds(times: NDArray[Any]) -> NDArray[Any]:
-    spans = times - np.datetime64(0, "s") if times.dtype.kind == "M" else times
-    seconds: NDArray[Any] = spans / np.timedelta64(1, "s")
-    return seconds
