@@ -2,9 +2,10 @@
 #include "solver.h"
 
 enum {
-    TINY_PRODUCTS = 1200, /* rows x width^2 up to which double-double costs next to nothing */
-    NARROW_TERMS = 200,   /* up to here the gram of the terms serves however few the rows */
-    RESCUED_TERMS = 2500, /* and up to here it still does where that of the rows is swamped */
+    TINY_PRODUCTS = 1200,    /* rows x width^2 up to which double-double costs next to nothing */
+    TINY_POLYNOMIAL = 20000, /* the same for a polynomial, which would be refined in it anyway */
+    NARROW_TERMS = 200,      /* up to here the gram of the terms serves however few the rows */
+    RESCUED_TERMS = 2500,    /* and up to here it still does where that of the rows is swamped */
     FEW_TARGETS = 32,
 };
 
@@ -86,7 +87,8 @@ static flr_status take_precise_moments(flr_context *context, const flr_design *d
 static flr_status fit_terms(flr_context *context, const flr_design *design, const flr_basis *basis,
                             const flr_request *request, flr_solution *solution) {
     ptrdiff_t width = flr_width(&design->model);
-    bool precise = design->rows <= TINY_PRODUCTS / (width * width) || design->rows < width ||
+    ptrdiff_t tiny = design->model.factors ? TINY_POLYNOMIAL : TINY_PRODUCTS;
+    bool precise = design->rows <= tiny / (width * width) || design->rows < width ||
                    (request->ridge > 0 && design->model.factors);
     flr_moments moments;
     if (basis)
