@@ -10,6 +10,7 @@ from fastlr._model import Fit
 from fastlr._ridge import RidgeSearch, ridge_cv
 from fastlr._runtime import VERSION as __version__
 from fastlr._runtime import get_num_threads, machine_limits, set_num_threads, show_config
+from fastlr._statistics.summary import Summary
 
 __all__ = [
     "ConvergenceError",
@@ -20,6 +21,7 @@ __all__ = [
     "Fits",
     "RankWarning",
     "RidgeSearch",
+    "Summary",
     "__version__",
     "cost",
     "fit",

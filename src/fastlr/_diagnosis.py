@@ -21,11 +21,9 @@ class _Dependency(NamedTuple):
     has_constant: bool
 
 
-def _find_dependencies(solution: Solution) -> list[_Dependency]:
-    """In column order, and among the raw terms rather than the centred ones."""
+def involved(solution: Solution) -> np.ndarray:
+    """For each dependency, whether it involves the constant, and then each of the raw terms."""
     model, basis, relations = solution.model, solution.basis, solution.dependencies
-    if solution.rows < model.terms:
-        return []
     model = model._replace(targets=len(relations))
     plain = Basis.plain(model.features + model.targets)
     centre = np.append(basis.centre[: model.features], np.zeros(model.targets))
@@ -33,8 +31,16 @@ def _find_dependencies(solution: Solution) -> list[_Dependency]:
     # What each raw coefficient would be if nothing cancelled.
     gross = _fastlr.coefficients(model, plain._replace(centre=-abs(centre)), abs(relations))
     gross[:, 0] += 1
-    matters = abs(raw) > 64 * basis.epsilon[: model.features].max(initial=0) * gross
-    dependent = solution.order[len(solution.order) - len(relations) :].tolist()
+    matters: np.ndarray = abs(raw) > 64 * basis.epsilon[: model.features].max(initial=0) * gross
+    return matters
+
+
+def _find_dependencies(solution: Solution) -> list[_Dependency]:
+    """In column order, and among the raw terms rather than the centred ones."""
+    if solution.rows < solution.model.terms:
+        return []
+    matters = involved(solution)
+    dependent = solution.order[len(solution.order) - len(matters) :].tolist()
     return sorted(
         _Dependency(term, [j for j in np.flatnonzero(row[1:]).tolist() if j != term], bool(row[0]))
         for term, row in zip(dependent, matters, strict=True)

@@ -47,7 +47,7 @@ class Design:
     def select(self, first: int, count: int, order: NDArray[np.int64] | None = None) -> Design:
         """Some rows; or, of a whole dense design, those at a range of the valid indices `order`."""
 
-    def reweighted(self, weights: Floats) -> Design:
+    def reweighted(self, weights: Floats | None) -> Design:
         """A whole design, not a selection, with these weights in place of any that it had."""
 
     def target(self, index: int) -> Design:

@@ -9,6 +9,7 @@ from fastlr._diagnosis import NEARLY_DEPENDENT, diagnose
 from fastlr._errors import RankWarning, warn
 from fastlr._inputs import check_system, read, read_ridge
 from fastlr._model import Fit
+from fastlr._statistics.robust import estimate, take_clusters
 
 # Past this many rows and columns, a few dozen reads of X beat multiplying it by itself.
 LARGEST_AUTOMATIC_SYSTEM = 10_000
@@ -26,6 +27,8 @@ def fit(
     features: Any = None,
     categories: Any = None,
     solver: str = "auto",
+    cov: str = "classic",
+    clusters: Any = None,
 ) -> Fit:
     """Fit a linear model by least squares, in as much precision as the data needs.
 
@@ -50,6 +53,13 @@ def fit(
     solver : {"auto", "normal", "gd"}, default "auto"
         The normal equation, or `gradient_descent` with its defaults, which gives a `Descent`.
         "auto" takes descent when both the rows and the terms number more than 10,000.
+    cov : {"classic", "HC0", "HC1", "HC2", "HC3", "cluster"}, default "classic"
+        The covariance behind `Fit.stderr`, `Fit.summary` and `Fit.interval`. The HC kinds allow
+        the noise to differ in size between rows, and "cluster" also allows it to be correlated
+        within a cluster. They take one more read of the data, and need the normal equation with
+        no ridge.
+    clusters : array_like of shape (m,) or a column name, optional
+        The label of each row's cluster, for ``cov="cluster"``.
 
     Returns
     -------
@@ -74,12 +84,20 @@ def fit(
     if solver not in ("auto", "normal", "gd"):
         raise ValueError(f'solver must be "auto", "normal" or "gd", not {solver!r}.')
     ridge = read_ridge(ridge)
+    robust = cov != "classic" or clusters is not None
+    if robust:
+        X, clusters = take_clusters(cov, clusters, ridge, X, y, weights)
     design = read(X, y, weights, intercept, degree, missing, features, categories)
     size = min(design.rows, design.terms)
     if solver == "gd" or (size > LARGEST_AUTOMATIC_SYSTEM and solver == "auto"):
+        if robust:
+            raise ValueError(f'cov={cov!r} needs solver="normal", but this fit would use descent.')
         return descend(design, ridge)
     check_system(size, ' solver="gd" has no such limit.')
     solution = design.fit(ridge)
     if solution.condition > NEARLY_DEPENDENT and not ridge:
         warn(diagnose(solution, design.schema), RankWarning)
-    return Fit(solution, design.schema, design.single_target, design.drop_missing, ridge)
+    covariance = estimate(design, solution, cov, clusters) if robust else None
+    return Fit(
+        solution, design.schema, design.single_target, design.drop_missing, ridge, covariance
+    )

@@ -10,7 +10,9 @@ import numpy as np
 
 from fastlr import _diagnosis
 from fastlr._fastlr import Design, Solution
-from fastlr._inputs import read_like
+from fastlr._inputs import ABSENT, read_like
+from fastlr._statistics.summary import Summary, summarize
+from fastlr._statistics.uncertainty import Uncertainty
 from fastlr._types import Floats, Robust, Schema
 
 T = TypeVar("T")
@@ -135,6 +137,81 @@ class Fit:
     def r2(self) -> Any:
         """R², uncentred without an intercept."""
         return self._per_target(r_squared(self._solution.residual_norm, self._solution.total_norm))
+
+    @property
+    def _uncertainty(self) -> Uncertainty:
+        state = self._solution, self._robust, self._ridge, self.method
+        return self._cached("uncertainty", lambda: Uncertainty(*state))
+
+    @property
+    def stderr(self) -> Floats:
+        """The standard errors of `theta`. NaN where there is none, and `summary` says why."""
+        first = 0 if self._solution.model.intercept else 1
+        stderr: Floats = self._per_target(self._uncertainty.stderr[:, first:])
+        return stderr
+
+    @property
+    def covariance(self) -> Floats:
+        """The covariance matrix of `theta`, with NaN wherever `stderr` has it."""
+        first = 0 if self._solution.model.intercept else 1
+        matrix: Floats = self._per_target(self._uncertainty.covariance()[:, first:, first:])
+        return matrix
+
+    def summary(self, level: float = 0.95) -> Summary:
+        """Standard errors, tests and confidence limits, as a table. Needs SciPy.
+
+        Parameters
+        ----------
+        level : float, default 0.95
+            That of the confidence limits.
+
+        Returns
+        -------
+        Summary
+
+        Examples
+        --------
+        >>> fastlr.fit([1, 2, 3, 4, 5], [2, 4, 5, 4, 7]).summary().p.round(3)
+        array([0.287, 0.055])
+        """
+        return summarize(self, self._uncertainty, level)
+
+    def interval(
+        self, X: Any, level: float = 0.95, kind: str = "prediction", *, weights: Any = None
+    ) -> tuple[Floats, Floats]:
+        """Limits for the targets at new rows, or for their means. Needs SciPy.
+
+        Parameters
+        ----------
+        X : array_like, sparse array or table
+            As for `predict`.
+        level : float, default 0.95
+        kind : {"prediction", "confidence"}, default "prediction"
+            For a new observation, or for the mean.
+        weights : array_like of shape (m,) or a column name, optional
+            The precision weights of the new observations, one by default.
+
+        Returns
+        -------
+        low, high : ndarrays with the shape of ``predict(X)``
+            NaN in a row that breaks a dependency among the fitted columns.
+
+        Raises
+        ------
+        ValueError
+            If the fit has no standard errors, as with a ridge.
+
+        Examples
+        --------
+        >>> model = fastlr.fit([1, 2, 3, 4, 5], [2, 4, 5, 4, 7])
+        >>> np.round(model.interval([3], kind="confidence"), 2)
+        array([[2.93],
+               [5.87]])
+        """
+        intercept = self._solution.model.intercept
+        design = read_like(self._schema, X, ABSENT, weights, self._drop_missing, intercept)
+        low, high = self._uncertainty.interval(design, level, kind)
+        return self._per_target(low.T), self._per_target(high.T)
 
     def predict(self, X: Any) -> Floats:
         """Predict the targets for new rows.

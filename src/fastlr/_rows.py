@@ -14,7 +14,7 @@ _CELLS = 1 << 18
 
 def chunks(design: Design, columns: int) -> Iterator[tuple[slice, Design]]:
     """Ranges of rows, short enough for `columns` values a row to stay in the cache."""
-    step = max(_CELLS // max(columns, 1), 64)
+    step = max(_CELLS // max(columns, 1), 256)
     for first in range(0, design.rows, step):
         count = min(step, design.rows - first)
         yield slice(first, first + count), design.select(first, count)
@@ -36,12 +36,6 @@ def over_z(vectors: Floats, targets: Floats) -> Floats:
 def residual_vectors(solution: Solution) -> Floats:
     """Z times these gives each target's weighted residuals, in the solution's basis."""
     return over_z(-solution.relations, np.eye(solution.model.targets))
-
-
-def whitening_vectors(solution: Solution) -> Floats:
-    """Z times these gives orthonormal columns that span the terms and any intercept."""
-    roots = solution.inverse_roots()[0] / solution.basis.root_scale
-    return over_z(roots, np.zeros((len(roots), solution.model.targets)))
 
 
 def norms(vectors: Floats) -> Floats:

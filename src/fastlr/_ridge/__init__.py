@@ -83,6 +83,8 @@ def ridge_cv(
     intercept: bool = True,
     degree: int = 1,
     missing: str = "raise",
+    features: Any = None,
+    categories: Any = None,
 ) -> RidgeSearch:
     """Choose the ridge strength with the least mean square error on held-out rows.
 
@@ -94,14 +96,14 @@ def ridge_cv(
         As for `fit`.
     ridges : array_like of shape (s,)
         The strengths to try. Zero is allowed.
-    cv : int, "loo" or array_like of shape (m,), default 5
+    cv : int, "loo", array_like of shape (m,) or a column name, default 5
         A count of folds, exact leave-one-out, or the label of each row's fold. A count cuts the
         rows that are present into consecutive folds without shuffling, the longer ones first, as
         scikit-learn's ``KFold`` does. Rows of weight zero and dropped rows are not counted; pass
         labels to fix the folds whatever is absent. A label with no row present makes no fold.
     keep_residuals : bool, default False
         With ``cv="loo"``, keep each row's residual at each strength.
-    weights, intercept, degree, missing
+    weights, intercept, degree, missing, features, categories
         As for `fit`. Weights apply to the errors as well as the fits.
 
     Returns
@@ -120,7 +122,9 @@ def ridge_cv(
     by_row = isinstance(cv, str) and cv == "loo"
     if keep_residuals and not by_row:
         raise ValueError('keep_residuals needs cv="loo".')
-    design = read(X, y, weights, intercept, degree, missing)
+    if not by_row:
+        X, cv = folds.take_folds(cv, X, y, weights)
+    design = read(X, y, weights, intercept, degree, missing, features, categories)
     check_system(min(design.rows, design.terms))
     if by_row:
         trial = leave_one_out.search(design, ridges, keep_residuals)

@@ -14,38 +14,42 @@ import numpy as np
 from fastlr import _fastlr
 from fastlr._errors import NoRowsError
 from fastlr._fastlr import Design
+from fastlr._inputs.arrays import is_tabular
+from fastlr._inputs.frames import Table
+from fastlr._inputs.labels import encode_labels, take_labels
 from fastlr._ridge.trial import Trial, fit_path, is_wide, only, target_exponent, weighted_residuals
 from fastlr._rows import chunks, root_weights
 from fastlr._types import Floats, Moments
 
 
-def search(design: Design, ridges: Floats, cv: Any) -> Trial:
+def take_folds(cv: Any, X: Any, *others: Any) -> tuple[Any, int | Table]:
+    """X without any column that `cv` names, and the count of folds or their labels."""
     if isinstance(cv, Integral) and not isinstance(cv, bool):
-        edges = _edges(design, int(cv))
+        if int(cv) < 2:
+            raise ValueError(f"cv must be at least 2, not {cv}.")
+        return X, int(cv)
+    if not hasattr(cv, "__len__") or (isinstance(cv, str) and not is_tabular(X)):
+        error = ValueError if isinstance(cv, str) else TypeError
+        raise error(f'cv must be a count of folds, "loo" or a label for each row, not {cv!r}.')
+    return take_labels(X, cv, "cv", *others)
+
+
+def search(design: Design, ridges: Floats, cv: int | Table) -> Trial:
+    if isinstance(cv, int):
+        edges = _edges(design, cv)
         if not is_wide(design):
             parts = (design.select(first, end - first) for first, end in pairwise(edges))
             return _from_moments(design, ridges, parts)
         labels = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
     else:
-        labels = _read_labels(cv, design)
+        labels = encode_labels(cv, design)[1]
     if is_wide(design):
         return _by_refitting(design, ridges, labels)
     return _from_moments(design, ridges, _labelled_parts(design, labels))
 
 
-def _read_labels(cv: Any, design: Design) -> np.ndarray:
-    if not np.ndim(cv):
-        error = ValueError if isinstance(cv, str) else TypeError
-        raise error(f'cv must be a count of folds, "loo" or a label for each row, not {cv!r}.')
-    if np.shape(cv) != (design.rows,):
-        raise ValueError(f"X has {design.rows} rows, but cv has shape {np.shape(cv)}.")
-    return np.unique(cv, return_inverse=True)[1]
-
-
 def _edges(design: Design, count: int) -> list[int]:
     """The first row of each fold, and then the end."""
-    if count < 2:
-        raise ValueError(f"cv must be at least 2, not {count}.")
     rows = design.rows
     if design.weighted or design.drop_missing:
         design.check()
@@ -104,17 +108,16 @@ def _from_moments(design: Design, ridges: Floats, parts: Iterator[Design]) -> Tr
         [_fastlr.solve(others, ridge).errors(fold) for ridge in ridges]
         for fold, others in zip(folds, _complements(folds), strict=True)
     ]
-    roots = np.array([np.sqrt(fold.gram[0, -1, -1]) / fold.basis.root_scale for fold in folds])
-    with np.errstate(over="ignore"):
-        weights = [f.gram[0, -1, -1] / f.basis.root_scale / f.basis.root_scale for f in folds]
+    root_scale = whole.basis.root_scale
+    weights = np.array([f.gram[0, -1, -1] * (root_scale / f.basis.root_scale) ** 2 for f in folds])
     fold_errors = np.swapaxes(errors, 0, 1)
     return Trial(
         [_fastlr.solve(whole, ridge) for ridge in ridges],
         exponent,
-        np.average(fold_errors, axis=1, weights=(roots / roots.max()) ** 2),
+        np.average(fold_errors, axis=1, weights=weights),
         fold_errors,
         np.array([_variances(fold) for fold in folds]),
-        np.array(weights),
+        weights / root_scale / root_scale,
     )
 
 

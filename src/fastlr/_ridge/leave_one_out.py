@@ -7,6 +7,7 @@ serves every strength λ: a ridge takes the share λ / (σ² + λ) out of the fi
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from typing import TypeAlias
 
 import numpy as np
 
@@ -15,12 +16,11 @@ from fastlr._ridge.spectrum import row_spectrum, term_spectrum
 from fastlr._ridge.trial import Trial, fit_path, is_wide, only, target_exponent, weighted_residuals
 from fastlr._rows import chunks, residual_vectors, root_weights
 from fastlr._types import Basis, Floats
+from fastlr._whitening import LEAST_SLACK, small_slacks, whitening_error, whitening_vectors
 
-# One less the leverage. Below this it has lost too many digits, and the row is left out in earnest.
-_LEAST_SLACK = 1e-4
-
-# A range of rows, and their weighted residuals by row, strength and target. NaN asks for a refit.
-Piece = tuple[slice, Floats]
+# Some rows that are present, the roots of their weights, and their weighted residuals by row,
+# strength and target. NaN stands where only a refit can tell.
+Piece: TypeAlias = "tuple[np.ndarray, Floats, Floats]"
 
 
 def search(design: Design, ridges: Floats, keep_residuals: bool) -> Trial:
@@ -28,84 +28,106 @@ def search(design: Design, ridges: Floats, keep_residuals: bool) -> Trial:
         unpenalized, path = None, fit_path(design, ridges)
     else:
         unpenalized, *path = fit_path(design, np.append(0, ridges))
-    model, rows = design.model, path[0].rows
-    if rows < 2:
+    model, basis = design.model, path[0].basis
+    if path[0].rows < 2:
         raise ValueError("Leave-one-out needs at least 2 rows, but there is 1.")
-    exponent = target_exponent(path[0].basis, model.features)
-    if unpenalized is None or unpenalized.rank + model.intercept == rows:
-        pieces: Iterable[Piece] = [
-            _interpolating(design, ridges, unpenalized, path[0].basis, exponent)
-        ]
+    exponent = target_exponent(basis, model.features)
+    pieces: Iterable[Piece]
+    if unpenalized is None:
+        pieces = [_from_rows(design, ridges, basis, exponent)]
     else:
-        pieces = _overdetermined(design, ridges, unpenalized, path, exponent)
+        pieces = _from_terms(design, ridges, unpenalized, path, exponent)
 
-    kept = np.empty((len(ridges), design.rows, model.targets)) if keep_residuals else None
+    kept = np.full((len(ridges), design.rows, model.targets), np.nan) if keep_residuals else None
     squares, weight = np.zeros((len(ridges), model.targets)), 0.0
-    root_scale = path[0].basis.root_scale
-    for span, residuals in pieces:
-        for row in np.flatnonzero(np.isnan(residuals).any(axis=(1, 2))):
-            doubtful = np.isnan(residuals[row, :, 0])
-            residuals[row, doubtful] = _refit(design, span.start + row, ridges[doubtful], exponent)
-        roots = root_weights(design.select(span.start, len(residuals)))
+    for rows, roots, residuals in pieces:
+        unknown = np.isnan(residuals[..., 0])
+        for at in np.flatnonzero(unknown.any(axis=1)) if unknown.any() else ():
+            residuals[at, unknown[at]] = _refit(design, rows[at], ridges[unknown[at]], exponent)
         if kept is not None:
-            kept[:, span] = (residuals / np.where(roots, roots, np.nan)[:, None, None]).swapaxes(
-                0, 1
-            )
-        residuals *= root_scale
+            kept[:, rows] = residuals.swapaxes(0, 1) / roots[:, None]
+        residuals *= basis.root_scale
         squares += np.einsum("isk,isk->sk", residuals, residuals)
-        weight += np.square(roots * root_scale).sum()
+        weight += np.square(roots * basis.root_scale).sum()
     return Trial(path, exponent, squares / weight, residuals=kept)
 
 
-def _overdetermined(
+def _units(design: Design, basis: Basis, exponent: int) -> Floats:
+    """What divides the targets of Z to give them the user's weights and the trial's unit."""
+    return np.ldexp(basis.scale[design.model.features :], exponent) * basis.root_scale
+
+
+def _target_vectors(design: Design) -> Floats:
+    return np.eye(design.model.targets, design.terms + design.model.targets + 1, design.terms)
+
+
+def _from_terms(
     design: Design, ridges: Floats, unpenalized: Solution, path: list[Solution], exponent: int
 ) -> Iterator[Piece]:
-    model, basis = design.model, unpenalized.basis
+    model, basis, skip = design.model, unpenalized.basis, int(design.model.intercept)
     directions, values = term_spectrum(unpenalized)
-    kept_shares = (values[:, None] / np.hypot(values[:, None], np.sqrt(ridges))) ** 2
-    shares = np.vstack([np.ones((int(model.intercept), len(ridges))), kept_shares])
-    units = np.ldexp(basis.scale[model.features :], exponent)[:, None] * basis.root_scale
-    vectors = np.vstack([directions, *(residual_vectors(each) / units for each in path)])
+    shares = np.ones((len(directions), len(ridges)))
+    shares[skip:] = (values[:, None] / np.hypot(values[:, None], np.sqrt(ridges))) ** 2
+    units = _units(design, basis, exponent)
+    vectors = np.vstack([directions, *(residual_vectors(each) / units[:, None] for each in path)])
+    doubtful = []
     for span, part in chunks(design, len(vectors)):
-        products = part.multiply(basis, vectors)
-        slack = 1 - products[:, : len(directions)] ** 2 @ shares
-        slack[slack < _LEAST_SLACK] = np.nan
-        residuals = products[:, len(directions) :].reshape(*slack.shape, model.targets)
-        yield span, residuals / slack[..., None]
+        left, residuals = np.hsplit(part.multiply(basis, vectors), [len(directions)])
+        slack = 1 - left**2 @ shares
+        slack[slack < LEAST_SLACK] = np.nan
+        residuals = residuals.reshape(*slack.shape, model.targets) / slack[..., None]
+        roots = root_weights(part)
+        piece = np.arange(span.start, span.stop), roots, residuals, left
+        unsure = np.isnan(slack[:, ridges.argmin()])
+        if unsure.any():
+            doubtful.append([array[unsure] for array in piece])
+        sure = (roots > 0) & ~unsure
+        yield piece[0][sure], roots[sure], residuals[sure]
+    if not doubtful:
+        return
+
+    rows, roots, residuals, left = map(np.concatenate, zip(*doubtful, strict=True))
+    whitening = whitening_vectors(unpenalized)
+    whitened = np.vstack([design.select(row, 1).multiply(basis, whitening) for row in rows])
+    alone = small_slacks(design, unpenalized, rows, whitened, whitening[:0])[0] == 0
+    products = design.multiply_twice(basis, _target_vectors(design))[0]
+    projections = directions[skip:] @ products.T / units
+    if alone.any():
+        least = 1e6 * whitening_error(unpenalized)
+        found = _interpolated(left[alone, skip:], values, projections, ridges, least)
+        residuals[alone] = np.where(np.isnan(residuals[alone]), found, residuals[alone])
+    yield rows, roots, residuals
 
 
-def _interpolating(
-    design: Design, ridges: Floats, unpenalized: Solution | None, basis: Basis, exponent: int
-) -> Piece:
-    """With no more rows than unknowns, only the ridge leaves any residual or slack.
+def _from_rows(design: Design, ridges: Floats, basis: Basis, exponent: int) -> Piece:
+    left, values, least = row_spectrum(design)
+    targets = design.multiply(basis, _target_vectors(design)) / _units(design, basis, exponent)
+    roots = root_weights(design)
+    rows = np.flatnonzero(roots)
+    trusted = np.hypot(values.min(), np.sqrt(ridges)) > least
+    residuals = np.full((len(rows), len(ridges), design.model.targets), np.nan)
+    residuals[:, trusted] = _interpolated(left[rows], values, left.T @ targets, ridges[trusted], 0)
+    return rows, roots[rows], residuals
 
-    Both are then sums over the singular vectors, with no subtraction from one.
+
+def _interpolated(
+    left: Floats, values: Floats, projections: Floats, ridges: Floats, least_slack: float
+) -> Floats:
+    """The residuals of rows that the fit would pass through, if it were not for the ridge.
+
+    Residual and slack are then sums of the ridge's shares. Only their ratio matters, so the
+    shares are taken relative to the largest, which also gives the limit at a ridge of zero.
     """
-    model = design.model
-    if unpenalized is None:
-        left, values, noise = row_spectrum(design)
-    else:
-        directions, values = term_spectrum(unpenalized)
-        left, noise = design.multiply(basis, directions[model.intercept :]), 0.0
-    picks = np.eye(model.targets, model.terms + model.targets + 1, model.terms)
-    units = np.ldexp(basis.scale[model.features :], exponent) * basis.root_scale
-    projections = left.T @ design.multiply(basis, picks) / units
-    present = root_weights(design) > 0
-    residuals = np.zeros((design.rows, len(ridges), model.targets))
+    residuals = np.empty((len(left), len(ridges), projections.shape[1]))
     for step, ridge in enumerate(ridges):
         lengths = np.hypot(values, np.sqrt(ridge))
-        if lengths.min() <= noise:
-            residuals[present, step] = np.nan
-            continue
-        shares = (lengths.min() / lengths) ** 2
-        slack = left[present] ** 2 @ shares
-        residuals[present, step] = left[present] * shares @ projections / slack[:, None]
-    return slice(0, design.rows), residuals
+        shares = (lengths.min(initial=np.inf) / lengths) ** 2
+        slack = left**2 @ shares
+        slack[slack <= least_slack] = np.nan
+        residuals[:, step] = left * shares @ projections / slack[:, None]
+    return residuals
 
 
 def _refit(design: Design, row: int, ridges: Floats, exponent: int) -> Floats:
-    others = only(design, np.arange(design.rows) != row)
-    alone = design.select(row, 1)
-    return np.vstack(
-        [weighted_residuals(alone, each, exponent) for each in fit_path(others, ridges)]
-    )
+    path = fit_path(only(design, np.arange(design.rows) != row), ridges)
+    return np.vstack([weighted_residuals(design.select(row, 1), each, exponent) for each in path])

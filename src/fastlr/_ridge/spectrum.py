@@ -6,10 +6,10 @@ import numpy as np
 
 from fastlr import _fastlr
 from fastlr._fastlr import Design, Solution
-from fastlr._rows import chunks, norms, over_z, root_weights, whitening_vectors
+from fastlr._rows import chunks, norms, over_z, root_weights
 from fastlr._types import Basis, Floats
+from fastlr._whitening import EPSILON, coordinates, whitening_vectors
 
-_EPSILON = float(np.finfo(float).eps)
 _EVEN_UNITS = 1e6  # up to this ratio of column norms, LAPACK keeps the small singular values
 _MOST_SWEEPS = 60
 
@@ -26,25 +26,20 @@ def term_spectrum(solution: Solution) -> tuple[Floats, Floats]:
 
 def _whitened_terms(solution: Solution) -> Floats:
     """The coordinates of the raw terms along the whitened columns."""
-    model, basis, root = solution.model, solution.basis, solution.factor[0].T
-    independent, dependent = np.split(solution.order, [len(root)])
-    coordinates = np.zeros((len(root), model.terms + 1))
-    coordinates[:, independent] = root
-    coordinates[:, dependent] = root @ solution.dependencies[:, independent].T
-    terms: Floats = coordinates[:, :-1] / basis.root_scale
+    model, basis = solution.model, solution.basis
+    terms: Floats = coordinates(solution)[:, :-1] / basis.root_scale
     scales = basis.scale[: model.features]
-    if model.factors is None:
-        return terms / scales
-    # Undoing the centring writes each raw power as a combination of the centred ones.
-    centre = np.append(-basis.centre[: model.features], np.zeros(model.terms))
-    raw = _fastlr.coefficients(
-        model._replace(targets=model.terms),
-        Basis.plain(len(centre))._replace(centre=centre),
-        np.eye(model.terms, model.terms + 1),
-    )
-    scales = np.append(scales, 1)[model.factors].prod(axis=1)
-    terms = terms @ raw[:, 1:].T
-    return terms / scales
+    if model.factors is not None:
+        # Undoing the centring writes each raw power as a combination of the centred ones.
+        centre = np.append(-basis.centre[: model.features], np.zeros(model.terms))
+        raw = _fastlr.coefficients(
+            model._replace(targets=model.terms),
+            Basis.plain(len(centre))._replace(centre=centre),
+            np.eye(model.terms, model.terms + 1),
+        )
+        terms, scales = terms @ raw[:, 1:].T, np.append(scales, 1)[model.factors].prod(axis=1)
+    terms /= scales
+    return terms
 
 
 def _decompose(matrix: Floats) -> tuple[Floats, Floats]:
@@ -65,7 +60,7 @@ def _orthogonalize(vectors: Floats, sizes: Floats) -> None:
 
     Each vector's error stays relative to its own size. Disjoint pairs are rotated together.
     """
-    count, tolerance = len(sizes), vectors.shape[1] * _EPSILON
+    count, tolerance = len(sizes), vectors.shape[1] * EPSILON
     floors, index = sizes * 4 * tolerance, np.arange(len(sizes))
     for _ in range(_MOST_SWEEPS):
         settled = True
@@ -119,5 +114,5 @@ def row_spectrum(design: Design) -> tuple[Floats, Floats, float]:
     if model.intercept:
         space = space @ np.linalg.qr(roots[roots > 0, None], mode="complete")[0][:, 1:]
     squares, vectors = np.linalg.eigh(space.T @ gram @ space)
-    least = np.sqrt(np.trace(gram) * _EPSILON * 1e8)  # whose square keeps eight digits
+    least = np.sqrt(np.linalg.norm(gram) * EPSILON * 1e7)  # whose square keeps seven digits
     return space @ vectors, np.sqrt(squares.clip(0)) / basis.scale[0], least / basis.scale[0]
