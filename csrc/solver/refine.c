@@ -233,7 +233,10 @@ flr_status flr_regress(const flr_solver *solver, flr_relation *relations, ptrdif
             return FLR_OK;
         /* A pass costs, for each relation, what a double-double gram does for ten columns. */
         bool too_costly = !gram->cells.lo && 10 * (unsettled - 1) > gram->size;
-        if (!solver->design || too_costly || round == MOST_STEPS)
+        /* Each pass starts from float64 coefficients, which bounds what it can reach. */
+        bool futile =
+            !gram->cells.lo && solver->conditioning->contraction * DBL_EPSILON > solver->tolerance;
+        if (!solver->design || too_costly || futile || round == MOST_STEPS)
             return gram->cells.lo ? FLR_OK : FLR_NEEDS_PRECISION;
         FLR_TRY(refine_by_data(solver, open, unsettled, job.steps));
     }

@@ -4,8 +4,16 @@
 /* Up to this size a double-double factor of double-double moments costs next to nothing. */
 enum { SMALL_SYSTEM = 32 };
 
-/* A polynomial's coefficients cancel on the way to raw powers, so its basis needs more digits. */
-static const double POLYNOMIAL_TOLERANCE = 1e-22;
+/* Errors in the coefficients of a polynomial grow on the way to raw powers, by as much as its
+ * centres outweigh the spread. The basis needs that many more digits, up to what double-double
+ * holds. */
+static double tolerance_in_basis(const flr_moments *moments, double tolerance) {
+    double offset = 0;
+    for (ptrdiff_t v = 0; moments->model.factors && v < moments->model.features; v++)
+        offset = fmax(offset, fabs(moments->basis.centre[v]));
+    return offset ? fmax(tolerance / pow(1 + 4 * offset, (double)moments->model.degree), 1e-28)
+                  : tolerance;
+}
 
 /* The squared norm of a term or target of degree one, with `offset` added. */
 static double square_with_offset(const flr_gram *gram, ptrdiff_t column, double offset) {
@@ -111,7 +119,7 @@ static flr_status attempt(flr_context *context, const flr_moments *moments,
                          &conditioning,
                          design,
                          &moments->basis,
-                         model->factors ? POLYNOMIAL_TOLERANCE : request->tolerance};
+                         tolerance_in_basis(moments, request->tolerance)};
 
     ptrdiff_t nulls = factor.size - factor.rank, count = nulls + model->targets;
     ptrdiff_t *columns = FLR_TAKE(context, ptrdiff_t, count);
