@@ -119,6 +119,7 @@ typedef struct {
     ptrdiff_t variables;  /* of the sources; the model may use a range of their targets */
     ptrdiff_t first_target;
     bool weighted, drop_missing;
+    bool exact; /* values of a narrower type count as float64, so their rounding hides no rank */
 } flr_design;
 
 /* A variable x enters Z as x * scale - centre, where scale is a power of two. Without an intercept
@@ -251,6 +252,11 @@ void *flr_keep(flr_solution *solution);
  * of Z, and `in_units` over theta, for the user's weights. Dependent terms get zeros. */
 flr_status flr_inverse_roots(flr_context *context, const flr_model *model, const flr_basis *basis,
                              const flr_factor *factor, double *in_basis, double *in_units);
+
+/* The singular values of the independent features, centred if there is an intercept, in the user's
+ * units and in falling order. Their error is relative to the largest. For a few terms of degree
+ * one: the time is that of many factorisations. */
+flr_status flr_singular_values(flr_context *context, const flr_solution *solution, double *values);
 
 /* Classical standard errors, laid out like theta. NaN where the data does not identify a
  * coefficient, and throughout if there is no factor or no residual degree of freedom. */

@@ -61,8 +61,8 @@ static flr_status survey(flr_context *context, const flr_design *design, flr_bas
     for (ptrdiff_t v = 0; v < design->model.features + design->model.targets; v++) {
         *suspect |= !isfinite(summary.mean[v]);
         place_variable(design, &summary, v, basis);
-        basis->epsilon[v] =
-            flr_epsilon(flr_source_at(design, flr_stored_variable(design, v), 0)->values.type);
+        flr_type type = flr_source_at(design, flr_stored_variable(design, v), 0)->values.type;
+        basis->epsilon[v] = flr_epsilon(design->exact ? FLR_FLOAT64 : type);
     }
     flr_release(context, mark);
     return FLR_OK;

@@ -45,7 +45,7 @@ cdef extern from "fastlr.h" nogil:
         const flr_source *sources
         const int64_t *order
         ptrdiff_t source_count, first_row, rows, variables, first_target
-        bint weighted, drop_missing
+        bint weighted, drop_missing, exact
 
     ctypedef struct flr_basis:
         double *scale
@@ -133,6 +133,7 @@ cdef extern from "fastlr.h" nogil:
     flr_status flr_fit(flr_context *, const flr_design *, double, flr_solution *)
     flr_status flr_solve(flr_context *, const flr_moments *, double, flr_solution *)
     void *flr_keep(flr_solution *)
+    flr_status flr_singular_values(flr_context *, const flr_solution *, double *)
     flr_status flr_inverse_roots(flr_context *, const flr_model *, const flr_basis *,
                                  const flr_factor *, double *, double *)
     flr_status flr_fit_groups(flr_context *, const flr_design *, const int64_t *, ptrdiff_t, double,

@@ -44,6 +44,9 @@ class Design:
     def single_target(self) -> bool:
         """Whether y was one-dimensional."""
 
+    def take_as_exact(self) -> None:
+        """Judge rank as if every value were stored in float64."""
+
     def select(self, first: int, count: int, order: NDArray[np.int64] | None = None) -> Design:
         """Some rows; or, of a whole dense design, those at a range of the valid indices `order`."""
 
@@ -104,6 +107,13 @@ class Solution:
     def predict(self, design: Design, flat: bool) -> Floats: ...
     def errors(self, moments: Moments) -> Floats:
         """The weighted mean square error of each target over other rows."""
+
+    @property
+    def rss(self) -> Floats:
+        """Per target, in the user's units."""
+
+    def singular_values(self) -> Floats:
+        """Those of a few independent features, with an error relative to the largest."""
 
     def inverse_roots(self) -> tuple[Floats, Floats]:
         """Roots of the inverse gram: over the terms and the one of Z, and over theta."""

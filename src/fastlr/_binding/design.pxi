@@ -90,6 +90,9 @@ cdef class Design:
     def model(self):
         return Model(self.c.model.features, self.c.model.targets, self.factors, self.c.model.intercept)
 
+    def take_as_exact(self):
+        self.c.exact = True
+
     def select(self, ptrdiff_t first, ptrdiff_t count, order=None):
         cdef Design part = Design.__new__(Design)
         part.c = self.c

@@ -78,6 +78,17 @@ cdef class Solution:
         return self.view(self.c.residual_norm, self.c.model.targets)
 
     @property
+    def rss(self):
+        squares = empty(self.c.model.targets)
+        cdef double *out = doubles(squares, self.c.model.targets)
+        cdef double *scales = self.c.basis.scale + self.c.model.features
+        cdef ptrdiff_t t
+        for t in range(self.c.model.targets):
+            out[t] = self.c.residual_norm[t] / self.c.basis.root_scale / scales[t]
+            out[t] *= out[t]
+        return squares
+
+    @property
     def total_norm(self):
         return self.view(self.c.total_norm, self.c.model.targets)
 
@@ -145,6 +156,16 @@ cdef class Solution:
             call.status = flr_errors(&call.context, &given, &self.c.basis, self.c.relations, out)
         end(&call, None)
         return result
+
+    def singular_values(self):
+        cdef ptrdiff_t count = self.c.factor.rank - self.c.model.intercept
+        values = empty(count)
+        cdef double *out = doubles(values, count)
+        cdef Call call
+        begin(&call)
+        call.status = flr_singular_values(&call.context, &self.c, out)
+        end(&call, None)
+        return values
 
     def inverse_roots(self):
         roots = empty((2, self.c.factor.rank, self.c.model.terms + 1))
