@@ -5,6 +5,7 @@ from fastlr._errors import ConvergenceError, ConvergenceWarning, DivergenceError
 from fastlr._fit import fit
 from fastlr._fits import Fits
 from fastlr._kernels import cost, gradient, gram, polynomial_features, solve_gram
+from fastlr._lstsq import lstsq
 from fastlr._many import fit_groups, fit_rolling
 from fastlr._model import Fit
 from fastlr._ridge import RidgeSearch, ridge_cv
@@ -31,6 +32,7 @@ __all__ = [
     "gradient",
     "gradient_descent",
     "gram",
+    "lstsq",
     "machine_limits",
     "polynomial_features",
     "ridge_cv",

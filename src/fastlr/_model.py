@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fastlr import _diagnosis
+from fastlr import _diagnosis, _spectrum
 from fastlr._fastlr import Design, Solution
 from fastlr._inputs import ABSENT, read_like
 from fastlr._statistics.summary import Summary, summarize
@@ -107,6 +107,23 @@ class Fit:
         return self._solution.condition
 
     @property
+    def gram_root(self) -> Floats | None:
+        """R of shape (rank, n) with RᵀR = XᵀWX, centred if there is an intercept, before any ridge.
+
+        It stands in for X: the sum of squares at any coefficients c exceeds the least by
+        ``|R @ (c - coef)|²``, given a fit without ridge. None for a polynomial, after descent, and
+        where a fit with fewer rows than columns went through its rows.
+        """
+        solution = self._solution
+        return _spectrum.gram_root(solution) if _spectrum.has_root(solution) else None
+
+    @property
+    def singular_values(self) -> Floats | None:
+        """The `rank` singular values of `gram_root`, and so of the data, in falling order."""
+        solution = self._solution
+        return _spectrum.singular_values(solution) if _spectrum.has_root(solution) else None
+
+    @property
     def method(self) -> str:
         """What ran: "cholesky", "pinv" or "gd"."""
         unique = self._ridge or self._solution.rank == self._solution.model.terms
@@ -130,8 +147,7 @@ class Fit:
     @property
     def rss(self) -> Any:
         """The weighted sum of squared residuals."""
-        with np.errstate(over="ignore"):
-            return self._per_target(residual_norm(self._solution) ** 2)
+        return self._per_target(self._solution.rss)
 
     @property
     def r2(self) -> Any:

@@ -55,7 +55,7 @@ def read_columns(values: Any, name: str, one_row_of: int = 1) -> Columns:
             if name == "X":
                 return read_sparse(values, one_row_of)
             values = values.toarray()
-        mask = _mask_of(values)
+        mask = mask_of(values)
         values = as_numbers(values, name)
     array: NDArray[Any] = values
     if array.ndim == 1:
@@ -125,7 +125,7 @@ def as_numbers(values: Any, name: str) -> NDArray[Any]:
 def finite_floats(values: Any, name: str) -> Floats:
     """A small input, such as theta, as contiguous float64 with no missing or infinite value."""
     array = np.require(as_numbers(values, name), np.float64, ["C", "A"])
-    mask = _mask_of(values)
+    mask = mask_of(values)
     bad = ~np.isfinite(array) if mask is None else mask | ~np.isfinite(array)
     if bad.any():
         place = tuple(np.argwhere(bad)[0])
@@ -139,7 +139,7 @@ def _place(index: tuple[int, ...]) -> str:
     return f" in {words}" if words else ""
 
 
-def _mask_of(values: Any) -> NDArray[np.bool_] | None:
+def mask_of(values: Any) -> NDArray[np.bool_] | None:
     if "numpy.ma" not in sys.modules:
         return None
     if isinstance(values, list | tuple) and any(map(np.ma.isMaskedArray, values)):
