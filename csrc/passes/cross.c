@@ -3,7 +3,7 @@
  * result, so that memory does not grow with the workers. */
 #include "passes.h"
 
-enum { WIDEST_IN_PARTS = 320, SLAB_BYTES = 8 << 20, CHUNK = 384, PRECISE_ROWS = 64 };
+enum { WIDEST_IN_PARTS = 264, SLAB_BYTES = 8 << 20, CHUNK = 192, PRECISE_ROWS = 64 };
 
 flr_gram flr_zero_gram(flr_context *context, ptrdiff_t size, bool precise) {
     ptrdiff_t step = flr_round_up(size, 8);
@@ -192,12 +192,12 @@ void flr_cell_ranges(ptrdiff_t index, ptrdiff_t side, ptrdiff_t size, flr_range 
     *columns = (flr_range){j * side, flr_min(size, (j + 1) * side)};
 }
 
-ptrdiff_t flr_cell_side(ptrdiff_t size, int workers, ptrdiff_t *cells) {
-    /* Each side is a multiple of every tile's width, so the tiles do not depend on the workers. */
-    for (ptrdiff_t side = 144;; side -= 48) {
+ptrdiff_t flr_cell_side(const flr_kernels *kernels, ptrdiff_t size, int workers, ptrdiff_t *cells) {
+    /* Each side is a multiple of a tile's width, so the tiles do not depend on the workers. */
+    for (ptrdiff_t side = 144;; side -= kernels->tile_columns) {
         ptrdiff_t sides = flr_ceil_div(size, side);
         *cells = sides * (sides + 1) / 2;
-        if (*cells >= 8 * (workers - 1) || side == 48)
+        if (*cells >= 8 * (workers - 1) || side < 24 + kernels->tile_columns)
             return side;
     }
 }
@@ -228,7 +228,7 @@ static flr_status cross_by_cells(flr_context *context, const flr_design *design,
     ptrdiff_t per_slab =
         flr_min(blocks, flr_max(1, SLAB_BYTES / 8 / (1 + precise) / job.block_step));
     int workers = flr_workers(context, size, (double)job.lines * row_cycles(size, precise));
-    job.side = flr_cell_side(size, workers, &cells);
+    job.side = flr_cell_side(kernels, size, workers, &cells);
     job.readers =
         flr_open_readers(context, design, &moments->basis, workers,
                          gains ? chunk_size(&job) : job.depth, gains ? job.depth : 0, precise);

@@ -90,7 +90,7 @@ void flr_gram_multiply(const flr_kernels *kernels, const flr_gram *gram, flr_vec
                        flr_vector product);
 
 /* Cut a lower triangle into square cells, enough to share among `workers`. Returns their side. */
-ptrdiff_t flr_cell_side(ptrdiff_t size, int workers, ptrdiff_t *cells);
+ptrdiff_t flr_cell_side(const flr_kernels *kernels, ptrdiff_t size, int workers, ptrdiff_t *cells);
 void flr_cell_ranges(ptrdiff_t index, ptrdiff_t side, ptrdiff_t size, flr_range *rows,
                      flr_range *columns);
 

@@ -5,7 +5,7 @@
 
 enum {
     MOST_PARTS = 512,
-    PART_BUDGET = 24 << 20,   /* bytes for the results of all parts */
+    PART_BUDGET = 35 << 20,   /* bytes for the results of all parts */
     READER_BUDGET = 24 << 20, /* and for the blocks of all workers */
 };
 

@@ -86,7 +86,7 @@ static flr_status update_rest(flr_context *context, cholesky_job *job) {
     job->rest =
         (flr_gram){dd_tail(job->work.cells, done * (job->work.step + 1)), size, job->work.step, 0};
     int workers = flr_workers(context, size, (double)(size * (size + 2 * BLOCK)) * BLOCK / 16);
-    job->side = flr_cell_side(size, workers, &cells);
+    job->side = flr_cell_side(job->kernels, size, workers, &cells);
     FLR_TRY(flr_parallel_for(context, flr_ceil_div(size, STRIP), workers, solve_strip, job));
     return flr_parallel_for(context, cells, workers, update_cell, job);
 }
