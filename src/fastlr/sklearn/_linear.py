@@ -1,0 +1,175 @@
+"""LinearRegression and Ridge."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn import linear_model
+
+import fastlr
+from fastlr.sklearn._data import Data, read, store
+from fastlr.sklearn._positive import fit_positive
+
+
+class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
+    """Ordinary least squares, with the arguments and attributes of scikit-learn's class.
+
+    Parameters
+    ----------
+    fit_intercept : bool, default True
+    copy_X : bool, default True
+        False allows X to be overwritten, which only `positive` on few rows makes use of.
+    tol : float, default 1e-6
+        Without effect. scikit-learn drops a feature whose scale is `tol` times another's; here a
+        feature is redundant only if it is a combination of others to within rounding.
+    n_jobs : int, optional
+        Without effect: all targets share one solve, on the threads of `fastlr.set_num_threads`.
+    positive : bool, default False
+        Allow no negative coefficient. X must then be dense.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n,) or (k, n)
+    intercept_ : float or ndarray of shape (k,)
+    rank_, singular_
+        The rank and the singular values of the centred, weighted X. Only for a dense X that is
+        solved directly, without `positive`.
+    n_features_in_, feature_names_in_
+
+    Examples
+    --------
+    >>> model = LinearRegression().fit([[0, 0], [1, 0], [0, 1], [1, 1]], [1, 3, 4, 6])
+    >>> model.coef_, float(model.intercept_)
+    (array([2., 3.]), 1.0)
+    """
+
+    __module__ = "fastlr.sklearn"
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to X of shape (m, n) and y of shape (m,) or (m, k), and return self."""
+        self._validate_params()
+        data = read(self, X, y, sample_weight, frames=not self.positive)
+        for stale in "rank_", "singular_":
+            self.__dict__.pop(stale, None)
+        if not self.positive:
+            fit = data.run(fastlr.fit)
+            store(self, data, fit.coef, fit.intercept, flat_coef=data.flat)
+            if fit.rank is not None and not sparse.issparse(data.X):
+                self.rank_, self.singular_ = fit.rank, _singular_values(data, fit)
+        elif solved := fit_positive(data, np.zeros(data.y.shape[1])):
+            store(self, data, *solved, flat_coef=data.flat)
+        else:
+            super().fit(X, y, sample_weight)
+        return self
+
+
+def _singular_values(data: Data, fit: fastlr.Fit) -> Any:
+    """Padded with zeros to the shorter side of X."""
+    values = fit.singular_values
+    if values is None:
+        values = _singular_values_by_rows(data)[: fit.rank]
+    padded: Any = np.zeros(min(data.X.shape), data.dtype)
+    padded[: len(values)] = values
+    return padded
+
+
+def _singular_values_by_rows(data: Data) -> Any:
+    """A fit with few rows keeps no root, but one of the transposed data has the same values."""
+    roots = np.ones(len(data.y)) if data.weights is None else np.sqrt(data.weights, dtype=float)
+    present = np.flatnonzero(roots)
+    rows, roots = np.asarray(np.asarray(data.X)[present], float), roots[present]
+    if data.intercept:
+        rows -= np.average(rows, 0, roots**2)
+    rows *= roots[:, None]
+    if data.intercept:
+        # Centred rows are dependent, which is slow to prove. This reflection clears the first.
+        roots /= np.linalg.norm(roots)
+        for row, root in zip(rows[1:], roots[1:], strict=True):
+            row -= root / (1 + roots[0]) * rows[0]
+        rows = rows[1:]
+    return fastlr.lstsq(rows.T, np.zeros(rows.shape[1]))[3]
+
+
+class Ridge(linear_model.Ridge):  # type: ignore[misc]
+    """Least squares with an L2 penalty, with the arguments and attributes of scikit-learn's class.
+
+    Parameters
+    ----------
+    alpha : float or array_like of shape (k,), default 1.0
+        Adds ``alpha * sum(coef_**2)`` to the sum of squares. An array gives each target its own.
+    fit_intercept : bool, default True
+    copy_X : bool, default True
+        False allows X to be overwritten, which only `positive` on few rows makes use of.
+    max_iter, tol, solver, random_state
+        These steer scikit-learn's routes to the minimum. Here they are checked, and the result is
+        that minimum in full precision. Only with `positive` and fewer rows than columns, of which
+        there are over 200, does scikit-learn's L-BFGS run, and obey them.
+    positive : bool, default False
+        Allow no negative coefficient.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n,) or (k, n)
+    intercept_ : float or ndarray of shape (k,)
+    n_iter_ : ndarray of shape (k,)
+        1 after a direct solve, where scikit-learn has None.
+    solver_ : str
+        What ran: the `method` of a `fastlr.Fit`, or with `positive`, "nnls" or "lbfgs".
+    n_features_in_, feature_names_in_
+
+    Examples
+    --------
+    >>> Ridge(alpha=2.0).fit([[1], [2], [3]], [3, 5, 7]).coef_
+    array([1.])
+    """
+
+    __module__ = "fastlr.sklearn"
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to X of shape (m, n) and y of shape (m,) or (m, k), and return self."""
+        self._validate_params()
+        if self.solver == "lbfgs" and not self.positive:
+            raise ValueError("'lbfgs' solver can be used only when positive=True.")
+        if self.positive and self.solver not in ("auto", "lbfgs"):
+            raise ValueError(f"solver={self.solver!r} does not support positive fitting.")
+        data = read(self, X, y, sample_weight, frames=not self.positive)
+        targets = data.y.shape[1]
+        alphas = _alpha_per_target(self.alpha, targets)
+        self.n_iter_ = np.ones(targets, np.int32)
+        if not self.positive:
+            store(self, data, *self._fit_each_alpha(data, alphas), flat_coef=targets == 1)
+        elif solved := fit_positive(data, alphas):
+            store(self, data, *solved, flat_coef=targets == 1)
+            self.solver_ = "nnls"
+        else:
+            super().fit(X, y, sample_weight)
+        return self
+
+    def _fit_each_alpha(self, data: Data, alphas: Any) -> tuple[Any, Any]:
+        coef, intercept = np.empty((self.n_features_in_, len(alphas))), np.empty(len(alphas))
+        for alpha in np.unique(alphas):
+            chosen = alphas == alpha
+            part = data if chosen.all() else data._replace(y=data.y[:, chosen])
+            fit = part.run(fastlr.fit, ridge=alpha)
+            coef[:, chosen], intercept[chosen] = fit.coef, fit.intercept
+            self.n_iter_[chosen], self.solver_ = getattr(fit, "n_iter", 1), fit.method
+        return coef, intercept
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.array_api_support, tags.input_tags.sparse = False, True
+        return tags
+
+
+def _alpha_per_target(alpha: Any, targets: int) -> Any:
+    alphas = np.asarray(alpha, float).ravel()
+    if len(alphas) not in (1, targets):
+        raise ValueError(
+            f"Number of targets and number of penalties do not correspond: "
+            f"{len(alphas)} != {targets}"
+        )
+    if not (np.isfinite(alphas) & (alphas >= 0)).all():
+        raise ValueError(f"alpha must be finite and not negative, not {alpha}.")
+    return np.broadcast_to(alphas, targets)
