@@ -130,14 +130,16 @@ static flr_status fit_in_turns(flr_context *context, const flr_design *design,
     FLR_TRY(flr_plain_basis(context, model, &own));
     own.root_scale = basis->root_scale;
     flr_mark mark = flr_set_mark(context);
-    for (flr_design part = *design; part.first_target < model->targets; part.first_target += turn) {
+    for (ptrdiff_t first = 0; first < model->targets; first += turn) {
         flr_release(context, mark);
-        ptrdiff_t first = part.first_target;
+        flr_design part = *design;
+        part.first_target += first;
         ptrdiff_t count = part.model.targets = flr_min(turn, model->targets - first);
         for (ptrdiff_t v = 0; v < model->features + count; v++) {
-            own.scale[v] = basis->scale[flr_stored_variable(&part, v)];
-            own.centre[v] = basis->centre[flr_stored_variable(&part, v)];
-            own.epsilon[v] = basis->epsilon[flr_stored_variable(&part, v)];
+            ptrdiff_t from = v < model->features ? v : v + first;
+            own.scale[v] = basis->scale[from];
+            own.centre[v] = basis->centre[from];
+            own.epsilon[v] = basis->epsilon[from];
         }
         FLR_TRY(fit_in_basis(context, &part, &own, request, solution));
         size_t bytes = (size_t)count * sizeof(double);

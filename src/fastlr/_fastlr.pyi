@@ -51,10 +51,10 @@ class Design:
         """Some rows; or, of a whole dense design, those at a range of the valid indices `order`."""
 
     def reweighted(self, weights: Floats | None) -> Design:
-        """A whole design, not a selection, with these weights in place of any that it had."""
+        """A design that has all its rows, with these weights in place of any that it had."""
 
-    def target(self, index: int) -> Design:
-        """The same rows with one of the targets."""
+    def target(self, index: int, count: int = 1) -> Design:
+        """The same rows with one of the targets, or with `count` from there on."""
 
     def check(self) -> None:
         """Raise for the first bad cell, or if no row is present."""

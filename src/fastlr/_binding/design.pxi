@@ -108,16 +108,21 @@ cdef class Design:
         return part
 
     def reweighted(self, weights):
-        features, targets, _ = self.owners
-        return Design(features, targets, weights, self.schema, self.c.model.intercept,
-                      self.c.drop_missing)
+        cdef Design whole = self
+        while type(whole.owners[0]) is Design:
+            whole = whole.owners[0]
+        features, targets, _ = whole.owners
+        whole = Design(features, targets, weights, self.schema, self.c.model.intercept,
+                       self.c.drop_missing)
+        whole.c.first_target, whole.c.model.targets = self.c.first_target, self.c.model.targets
+        return whole
 
-    def target(self, ptrdiff_t index):
-        if not 0 <= index < self.c.model.targets:
-            raise IndexError(f"There is no target {index}.")
+    def target(self, ptrdiff_t index, ptrdiff_t count=1):
+        if not 0 <= index < index + count <= self.c.model.targets:
+            raise IndexError(f"There is no target {index + count - 1}.")
         cdef Design part = self.select(0, self.c.rows)
         part.c.first_target += index
-        part.c.model.targets = 1
+        part.c.model.targets = count
         return part
 
     def check(self):
