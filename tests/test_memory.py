@@ -82,6 +82,23 @@ def test_predict_makes_no_copy(peaks):
     assert not over(64, peaks(setup, "plain.predict(X)", "squares.predict(X[:100_000])"))
 
 
+def test_statistics_and_ridge_search_make_no_copy(peaks):
+    setup = """
+        import scipy.special
+        X = rng.random((600_000, 20), np.float32)
+        y, w, pairs = X[:, 0] ** 2, X[:, 1], rng.permutation(600_000) // 2
+    """
+    found = peaks(
+        setup,
+        "fastlr.fit(X, y, cov='HC3').interval(X)",
+        "fastlr.ridge_cv(X, y, [1, 2, 3], weights=w)",
+        "fastlr.ridge_cv(X, y, [1, 2, 3], cv='loo')",
+        "fastlr.ridge_cv(X[:99], X[:19_800].reshape(99, -1), [1, 2, 3])",
+        "fastlr.fit(X, y, cov='cluster', clusters=pairs)",
+    )
+    assert not over(64, found)
+
+
 def test_threads_do_not_each_hold_a_square_matrix(peaks):
     setup = "X = rng.random((4000, 1501), np.float32)"
     square = 1500**2 * 8 / 2**20

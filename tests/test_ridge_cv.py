@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
@@ -143,6 +144,42 @@ def test_folds_by_label_and_sparse_input(form, n, kind):
     }[kind]
     search = fastlr.ridge_cv(form(X), y, RIDGES, cv=cv)
     assert_allclose(search.errors, (held_out(X, y, labels, RIDGES) ** 2).mean(axis=1), rtol=1e-9)
+
+
+@pytest.mark.parametrize("cv", [3, "loo"])
+@pytest.mark.parametrize("n", [3, 210])
+def test_many_targets_of_uneven_size_with_a_missing_value(cv, n):
+    X, y, weights = random(16, n, (70,))
+    y *= np.geomspace(1e-60, 1e60, 70)
+    y[15, 40], X[0, 0] = np.nan, 1e6
+    search = fastlr.ridge_cv(X, y, RIDGES, cv=cv, weights=weights, missing="drop")
+    X, y, weights = X[:15], y[:15], weights[:15]
+    residuals = held_out(X, y, labels_for(cv, 15), RIDGES, weights)
+    assert_allclose(search.target_errors, np.average(residuals**2, 1, weights), rtol=1e-7)
+    assert search.ridge == RIDGES[np.argmin(search.errors)]
+    assert_allclose(search.fit.coef, search.coefs[RIDGES.index(search.ridge)], rtol=1e-7)
+
+
+def test_more_folds_than_are_held_at_once(monkeypatch):
+    monkeypatch.setattr("fastlr._ridge.folds._HELD_CELLS", 0)
+    X, y, _ = random(37, 3)
+    by_row = fastlr.ridge_cv(X, y, RIDGES, cv="loo")
+    assert_allclose(fastlr.ridge_cv(X, y, RIDGES, cv=37).errors, by_row.errors, rtol=1e-12)
+
+
+def test_tables_with_categories_and_a_column_of_folds():
+    X, y, weights = random(30, 2)
+    level, turns = np.arange(30) % 2, np.arange(30) % 3
+    table = pd.DataFrame({"u": X[:, 0], "v": level, "y": y, "w": weights, "fold": turns})
+    search = fastlr.ridge_cv(table, "y", RIDGES, cv="fold", weights="w", categories=["v"])
+    expected = fastlr.ridge_cv(np.c_[X[:, 0], level], y, RIDGES, cv=turns, weights=weights)
+    assert search.fit.names == ("u", "v[1]")
+    assert_allclose(search.errors, expected.errors)
+
+
+def test_a_search_past_the_limit_is_refused():
+    with pytest.raises(ValueError, match="at most 10,000"):
+        fastlr.ridge_cv(scipy.sparse.eye_array(10_001), np.ones(10_001), RIDGES)
 
 
 def test_the_result_pickles_and_owns_its_arrays():

@@ -20,6 +20,14 @@ def chunks(design: Design, columns: int) -> Iterator[tuple[slice, Design]]:
         yield slice(first, first + count), design.select(first, count)
 
 
+def target_turns(design: Design) -> Iterator[tuple[slice, Design]]:
+    """A few targets at a time, so that the products among them never outgrow the rest."""
+    total, step = design.model.targets, max(32, min(design.terms, design.rows))
+    for first in range(0, total, step):
+        count = min(step, total - first)
+        yield slice(first, first + count), design.target(first, count)
+
+
 def root_weights(design: Design) -> Floats:
     """The column of Z that is called the one, in the user's units. It is zero in absent rows."""
     model = design.model
@@ -40,7 +48,8 @@ def residual_vectors(solution: Solution) -> Floats:
 
 def norms(vectors: Floats) -> Floats:
     """Along the last axis, even where squares would leave float64."""
-    exponents = np.frexp(abs(vectors).max(axis=-1, initial=0, keepdims=True))[1]
-    scaled = np.ldexp(vectors, -exponents)
-    lengths: Floats = np.ldexp(np.sqrt(np.einsum("...i,...i", scaled, scaled)), exponents[..., 0])
+    lengths: Floats = np.sqrt(np.einsum("...i,...i", vectors, vectors))
+    extreme = (lengths < 1e-140) | (lengths == np.inf)
+    if extreme.any():
+        lengths[extreme] = np.hypot.reduce(vectors[extreme], axis=-1, initial=0)
     return lengths

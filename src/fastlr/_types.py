@@ -142,6 +142,13 @@ class Basis(NamedTuple):
         """The basis in which Z holds the data as given."""
         return cls(np.ones(variables), np.zeros(variables), np.zeros(variables), 1.0)
 
+    def exponents(self, model: Model) -> NDArray[np.int64]:
+        """The power of two that scales each term, then each target."""
+        features, targets = np.split(np.frexp(self.scale)[1] - 1, [model.features])
+        if model.factors is not None:
+            features = np.append(features, 0)[model.factors].sum(axis=1)
+        return np.append(features, targets).astype(np.int64)
+
 
 class Moments(NamedTuple):
     """`flr_moments`"""

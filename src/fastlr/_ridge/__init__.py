@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fastlr._diagnosis import NEARLY_DEPENDENT, diagnose
 from fastlr._errors import RankWarning, warn
-from fastlr._inputs import check_system, read
+from fastlr._inputs import read
 from fastlr._inputs.arrays import finite_floats
 from fastlr._model import Fit
+from fastlr._rows import target_turns
 from fastlr._types import Floats
+
+_LARGEST_SEARCH = 10_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -125,38 +129,52 @@ def ridge_cv(
     if not by_row:
         X, cv = folds.take_folds(cv, X, y, weights)
     design = read(X, y, weights, intercept, degree, missing, features, categories)
-    check_system(min(design.rows, design.terms))
+    if min(design.rows, design.terms) > _LARGEST_SEARCH:
+        raise ValueError(
+            f"X has {design.rows:,} rows and {design.terms:,} terms, but ridge_cv solves the "
+            f"normal equation many times, and needs one of them to be at most {_LARGEST_SEARCH:,}."
+        )
     if by_row:
-        trial = leave_one_out.search(design, ridges, keep_residuals)
+        search = partial(leave_one_out.search, ridges=ridges, keep_residuals=keep_residuals)
     else:
-        trial = folds.search(design, ridges, cv)
+        search = partial(folds.search, ridges=ridges, folds=folds.cut(design, cv))
+    turns = [part for _, part in target_turns(design)]
+    # The moments of several turns cannot give one fit, so they are let go at once.
+    trials = [
+        search(part)._replace(solve=design.fit) if len(turns) > 1 else search(part)
+        for part in turns
+    ]
 
-    best = int(np.argmin(trial.errors.mean(axis=1)))
-    ridge, solution = float(ridges[best]), trial.solutions[best]
-    if solution.condition > NEARLY_DEPENDENT and not ridge:
-        warn(diagnose(solution, design.schema), RankWarning)
+    def joined(field: str) -> Any:
+        arrays = [getattr(trial, field) for trial in trials]
+        return arrays[0] if len(arrays) == 1 or arrays[0] is None else np.concatenate(arrays, -1)
 
-    def shown(values: Floats | None, power: int = 0) -> Any:
+    def shown(values: Floats | None, power: int) -> Any:
         if values is None:
             return None
         with np.errstate(over="ignore"):
-            values = np.ldexp(values, power * trial.exponent)
+            np.ldexp(values, power * exponents, out=values)
         return values[..., 0] if design.single_target else values
 
-    thetas = np.array([each.theta.T for each in trial.solutions])
-    errors = shown(trial.errors, 2)
+    thetas, exponents, errors = joined("thetas"), joined("exponents"), joined("errors")
+    largest = exponents[errors.any(axis=0)].max(initial=exponents.min())
+    ridge = float(ridges[np.ldexp(errors, 2 * (exponents - largest)).sum(axis=1).argmin()])
+    solution = trials[0].solve(ridge)
+    if solution.condition > NEARLY_DEPENDENT and not ridge:
+        warn(diagnose(solution, design.schema), RankWarning)
+    errors = shown(errors, 2)
     return RidgeSearch(
         ridge=ridge,
         fit=Fit(solution, design.schema, design.single_target, design.drop_missing, ridge),
         ridges=ridges,
         errors=errors if design.single_target else errors.mean(axis=1),
         target_errors=errors,
-        coefs=shown(thetas[:, 1:]),
-        intercepts=shown(thetas[:, 0]),
-        fold_errors=shown(trial.fold_errors, 2),
-        fold_variances=shown(trial.fold_variances, 2),
-        fold_weights=trial.fold_weights,
-        residuals=shown(trial.residuals, 1),
+        coefs=shown(thetas[:, 1:], 0),
+        intercepts=shown(thetas[:, 0], 0),
+        fold_errors=shown(joined("fold_errors"), 2),
+        fold_variances=shown(joined("fold_variances"), 2),
+        fold_weights=trials[0].fold_weights,
+        residuals=shown(joined("residuals"), 1),
     )
 
 

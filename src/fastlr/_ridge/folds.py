@@ -2,24 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fractions import Fraction
-from functools import reduce
-from itertools import pairwise
+from functools import lru_cache, partial, reduce
+from itertools import chain, pairwise
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from fastlr import _fastlr
-from fastlr._errors import NoRowsError
 from fastlr._fastlr import Design
 from fastlr._inputs.arrays import is_tabular
 from fastlr._inputs.frames import Table
 from fastlr._inputs.labels import encode_labels, take_labels
-from fastlr._ridge.trial import Trial, fit_path, is_wide, only, target_exponent, weighted_residuals
+from fastlr._ridge.trial import (
+    Trial,
+    is_wide,
+    only,
+    target_exponents,
+    theta_path,
+    weighted_residuals,
+)
 from fastlr._rows import chunks, root_weights
 from fastlr._types import Floats, Moments
+
+# The moments of this many folds are held, or of as many as fit in these cells. More are read again.
+_FEW_FOLDS, _HELD_CELLS = 10, 1 << 22
+
+Rows: TypeAlias = "slice | np.ndarray"
 
 
 def take_folds(cv: Any, X: Any, *others: Any) -> tuple[Any, int | Table]:
@@ -34,18 +45,23 @@ def take_folds(cv: Any, X: Any, *others: Any) -> tuple[Any, int | Table]:
     return take_labels(X, cv, "cv", *others)
 
 
-def search(design: Design, ridges: Floats, cv: int | Table) -> Trial:
+def cut(design: Design, cv: int | Table) -> list[Rows]:
+    """The rows of each fold that has one present."""
     if isinstance(cv, int):
-        edges = _edges(design, cv)
-        if not is_wide(design):
-            parts = (design.select(first, end - first) for first, end in pairwise(edges))
-            return _from_moments(design, ridges, parts)
-        labels = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
-    else:
-        labels = encode_labels(cv, design)[1]
-    if is_wide(design):
-        return _by_refitting(design, ridges, labels)
-    return _from_moments(design, ridges, _labelled_parts(design, labels))
+        return [slice(first, end) for first, end in pairwise(_edges(design, cv))]
+    labels = encode_labels(cv, design)[1]
+    design.check()
+    present = np.concatenate(list(_present_rows(design)))
+    labels = labels[present]
+    order = np.argsort(labels, kind="stable")
+    folds = np.split(present[order], np.flatnonzero(np.diff(labels[order])) + 1)
+    if len(folds) < 2:
+        raise ValueError("cv puts all the rows in one fold, which leaves none to fit.")
+    return [slice(r[0], r[-1] + 1) if r[-1] - r[0] < len(r) else r for r in folds]
+
+
+def search(design: Design, ridges: Floats, folds: list[Rows]) -> Trial:
+    return (_by_refitting if is_wide(design) else _from_moments)(design, ridges, folds)
 
 
 def _edges(design: Design, count: int) -> list[int]:
@@ -72,69 +88,67 @@ def _present_rows(design: Design) -> Iterator[np.ndarray]:
         yield rows.start + np.flatnonzero(root_weights(part))
 
 
-def _labelled_parts(design: Design, labels: np.ndarray) -> Iterator[Design]:
-    order, counts = np.argsort(labels, kind="stable"), np.bincount(labels)
-    for label, (end, count) in enumerate(zip(counts.cumsum(), counts, strict=True)):
-        first, last = order[end - count], order[end - 1]
-        if last - first < count:
-            yield design.select(first, count)
-        elif design.sparse:
-            yield only(design, labels == label)
-        else:
-            yield design.select(end - count, count, order)
+def _mask(design: Design, rows: Rows) -> np.ndarray:
+    mask = np.zeros(design.rows, bool)
+    mask[rows] = True
+    return mask
 
 
-def _check_count(folds: int) -> None:
-    if folds < 2:
-        raise ValueError("cv puts all the rows in one fold, which leaves none to fit.")
+def _gather(design: Design, rows: Rows) -> Moments:
+    try:
+        if isinstance(rows, slice):
+            return design.select(rows.start, rows.stop - rows.start).gather()
+        if design.sparse:  # whose rows cannot be picked out
+            return only(design, _mask(design, rows)).gather()
+        return design.select(0, len(rows), rows).gather()
+    except ValueError:
+        design.check()  # places and counts the bad cells among all the rows
+        raise
 
 
-def _from_moments(design: Design, ridges: Floats, parts: Iterator[Design]) -> Trial:
-    folds = []
-    for part in parts:
-        try:
-            folds.append(part.gather())
-        except ValueError as error:
-            design.check()  # places and counts the bad cells among all the rows
-            if not isinstance(error, NoRowsError):
-                raise
-    _check_count(len(folds))
-    whole = reduce(_fastlr.merge, folds)
+def _from_moments(design: Design, ridges: Floats, folds: list[Rows]) -> Trial:
+    width = design.terms + design.model.targets + 1
+
+    @lru_cache(maxsize=max(_FEW_FOLDS, _HELD_CELLS // (2 * width**2)))
+    def moments_of(fold: int) -> Moments:
+        return _gather(design, folds[fold])
+
+    whole = reduce(_fastlr.merge, map(moments_of, range(len(folds))))
     if design.drop_missing and whole.rows + whole.dropped < design.rows:
         whole = whole._replace(dropped=design.summarize(whole.basis).dropped)
-    exponent = target_exponent(whole.basis, design.model.features)
-    folds = [_in_unit(fold, exponent) for fold in folds]
-    errors = [
-        [_fastlr.solve(others, ridge).errors(fold) for ridge in ridges]
-        for fold, others in zip(folds, _complements(folds), strict=True)
-    ]
-    root_scale = whole.basis.root_scale
-    weights = np.array([f.gram[0, -1, -1] * (root_scale / f.basis.root_scale) ** 2 for f in folds])
-    fold_errors = np.swapaxes(errors, 0, 1)
-    return Trial(
-        [_fastlr.solve(whole, ridge) for ridge in ridges],
-        exponent,
-        np.average(fold_errors, axis=1, weights=weights),
-        fold_errors,
-        np.array([_variances(fold) for fold in folds]),
-        weights / root_scale / root_scale,
+    exponents, root_scale = (
+        target_exponents(whole.basis, design.model),
+        whole.basis.root_scale,
     )
+    errors = np.empty((len(ridges), len(folds), design.model.targets))
+    variances, weights = np.empty(errors.shape[1:]), np.empty(len(folds))
+    for fold, rest in enumerate(_complements(moments_of, range(len(folds)))):
+        own, others = _in_unit(moments_of(fold), exponents), _in_unit(rest, exponents)
+        errors[:, fold] = [_fastlr.solve(others, ridge).errors(own) for ridge in ridges]
+        variances[fold] = _variances(own)
+        weights[fold] = own.gram[0, -1, -1] * (root_scale / own.basis.root_scale) ** 2
+    solve, pooled = partial(_fastlr.solve, whole), np.average(errors, axis=1, weights=weights)
+    weights = weights / root_scale / root_scale
+    return Trial(solve, theta_path(solve, ridges), exponents, pooled, errors, variances, weights)
 
 
-def _complements(folds: list[Moments], outside: Moments | None = None) -> Iterator[Moments]:
+def _complements(
+    moments_of: Callable[[int], Moments], folds: range, *outside: Moments
+) -> Iterator[Moments]:
     """For each fold, the moments of all the others. Subtracting it from the whole would cancel."""
-    if len(folds) == 1 and outside is not None:
-        yield outside
+    if len(folds) == 1:
+        yield from outside
         return
     left, right = folds[: len(folds) // 2], folds[len(folds) // 2 :]
     for own, other in (left, right), (right, left):
-        yield from _complements(own, reduce(_fastlr.merge, [outside, *other] if outside else other))
+        rest = reduce(_fastlr.merge, chain(outside, map(moments_of, other)))
+        yield from _complements(moments_of, own, rest)
 
 
-def _in_unit(moments: Moments, exponent: int) -> Moments:
+def _in_unit(moments: Moments, exponents: np.ndarray) -> Moments:
     scale = moments.basis.scale.copy()
     targets = slice(moments.model.features, None)
-    scale[targets] = np.ldexp(scale[targets], exponent)
+    scale[targets] = np.ldexp(scale[targets], exponents)
     return moments._replace(basis=moments.basis._replace(scale=scale))
 
 
@@ -152,22 +166,19 @@ def _variances(moments: Moments) -> list[float]:
     ]
 
 
-def _by_refitting(design: Design, ridges: Floats, labels: np.ndarray) -> Trial:
+def _by_refitting(design: Design, ridges: Floats, folds: list[Rows]) -> Trial:
     model, basis = design.model, design.survey()
-    exponent = target_exponent(basis, model.features)
-    weights = root_weights(design) ** 2
-    folds = [labels == label for label in np.unique(labels[weights > 0])]
-    _check_count(len(folds))
-    totals = np.array([weights[fold].sum() for fold in folds])
+    exponents, weights = target_exponents(basis, model), root_weights(design) ** 2
+    totals = np.array([weights[rows].sum() for rows in folds])
     errors = np.empty((len(ridges), len(folds), model.targets))
     variances = np.empty(errors.shape[1:])
-    targets, units = slice(model.terms, -1), np.ldexp(basis.scale[model.features :], exponent)
-    for index, fold in enumerate(folds):
-        for step, solution in enumerate(fit_path(only(design, ~fold), ridges)):
-            residuals = weighted_residuals(design, solution, exponent)[fold]
-            errors[step, index] = (residuals**2).sum(axis=0) / totals[index]
-        summary = only(design, fold).summarize(basis)
-        spread = (summary.mean_square - summary.mean**2) * (summary.low < summary.high)
-        variances[index] = spread[targets].clip(0) / units / units
-    pooled = np.average(errors, axis=1, weights=totals)
-    return Trial(fit_path(design, ridges), exponent, pooled, errors, variances, totals)
+    for fold, rows in enumerate(folds):
+        others = only(design, ~_mask(design, rows))
+        for step, ridge in enumerate(ridges):
+            residuals = weighted_residuals(design, others.fit(ridge), exponents)[rows]
+            errors[step, fold] = (residuals**2).sum(axis=0) / totals[fold]
+        summary = only(design, _mask(design, rows)).summarize(basis)
+        spreads = (summary.mean_square - summary.mean**2) * (summary.low < summary.high)
+        variances[fold] = spreads[model.terms : -1].clip(0)
+    thetas, pooled = theta_path(design.fit, ridges), np.average(errors, axis=1, weights=totals)
+    return Trial(design.fit, thetas, exponents, pooled, errors, variances, totals)

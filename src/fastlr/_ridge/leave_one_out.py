@@ -13,7 +13,15 @@ import numpy as np
 
 from fastlr._fastlr import Design, Solution
 from fastlr._ridge.spectrum import row_spectrum, term_spectrum
-from fastlr._ridge.trial import Trial, fit_path, is_wide, only, target_exponent, weighted_residuals
+from fastlr._ridge.trial import (
+    Trial,
+    is_wide,
+    only,
+    solver,
+    target_exponents,
+    theta_path,
+    weighted_residuals,
+)
 from fastlr._rows import chunks, residual_vectors, root_weights
 from fastlr._types import Basis, Floats
 from fastlr._whitening import LEAST_SLACK, small_slacks, whitening_error, whitening_vectors
@@ -24,37 +32,38 @@ Piece: TypeAlias = "tuple[np.ndarray, Floats, Floats]"
 
 
 def search(design: Design, ridges: Floats, keep_residuals: bool) -> Trial:
-    if is_wide(design):
-        unpenalized, path = None, fit_path(design, ridges)
-    else:
-        unpenalized, *path = fit_path(design, np.append(0, ridges))
-    model, basis = design.model, path[0].basis
-    if path[0].rows < 2:
+    solve = solver(design)
+    first = solve(ridges[0] if is_wide(design) else 0.0)
+    model, basis = design.model, first.basis
+    if first.rows < 2:
         raise ValueError("Leave-one-out needs at least 2 rows, but there is 1.")
-    exponent = target_exponent(basis, model.features)
+    exponents = target_exponents(basis, model)
     pieces: Iterable[Piece]
-    if unpenalized is None:
-        pieces = [_from_rows(design, ridges, basis, exponent)]
+    if is_wide(design):
+        thetas, pieces = theta_path(solve, ridges), [_from_rows(design, ridges, basis, exponents)]
     else:
-        pieces = _from_terms(design, ridges, unpenalized, path, exponent)
+        path = [(each.theta.T.copy(), residual_vectors(each)) for each in map(solve, ridges)]
+        thetas, vectors = map(np.array, zip(*path, strict=True))
+        pieces = _from_terms(design, ridges, first, vectors, exponents)
 
     kept = np.full((len(ridges), design.rows, model.targets), np.nan) if keep_residuals else None
     squares, weight = np.zeros((len(ridges), model.targets)), 0.0
     for rows, roots, residuals in pieces:
         unknown = np.isnan(residuals[..., 0])
         for at in np.flatnonzero(unknown.any(axis=1)) if unknown.any() else ():
-            residuals[at, unknown[at]] = _refit(design, rows[at], ridges[unknown[at]], exponent)
+            residuals[at, unknown[at]] = _refit(design, rows[at], ridges[unknown[at]], exponents)
         if kept is not None:
             kept[:, rows] = residuals.swapaxes(0, 1) / roots[:, None]
         residuals *= basis.root_scale
         squares += np.einsum("isk,isk->sk", residuals, residuals)
         weight += np.square(roots * basis.root_scale).sum()
-    return Trial(path, exponent, squares / weight, residuals=kept)
+    return Trial(solve, thetas, exponents, squares / weight, residuals=kept)
 
 
-def _units(design: Design, basis: Basis, exponent: int) -> Floats:
+def _units(design: Design, basis: Basis, exponents: np.ndarray) -> Floats:
     """What divides the targets of Z to give them the user's weights and the trial's unit."""
-    return np.ldexp(basis.scale[design.model.features :], exponent) * basis.root_scale
+    units: Floats = np.ldexp(basis.scale[design.model.features :], exponents) * basis.root_scale
+    return units
 
 
 def _target_vectors(design: Design) -> Floats:
@@ -62,14 +71,15 @@ def _target_vectors(design: Design) -> Floats:
 
 
 def _from_terms(
-    design: Design, ridges: Floats, unpenalized: Solution, path: list[Solution], exponent: int
+    design: Design, ridges: Floats, unpenalized: Solution, path: Floats, exponents: np.ndarray
 ) -> Iterator[Piece]:
+    """`path` holds the residual vectors at each strength."""
     model, basis, skip = design.model, unpenalized.basis, int(design.model.intercept)
     directions, values = term_spectrum(unpenalized)
     shares = np.ones((len(directions), len(ridges)))
     shares[skip:] = (values[:, None] / np.hypot(values[:, None], np.sqrt(ridges))) ** 2
-    units = _units(design, basis, exponent)
-    vectors = np.vstack([directions, *(residual_vectors(each) / units[:, None] for each in path)])
+    units = _units(design, basis, exponents)
+    vectors = np.vstack([directions, *(path / units[:, None])])
     doubtful = []
     for span, part in chunks(design, len(vectors)):
         left, residuals = np.hsplit(part.multiply(basis, vectors), [len(directions)])
@@ -99,9 +109,9 @@ def _from_terms(
     yield rows, roots, residuals
 
 
-def _from_rows(design: Design, ridges: Floats, basis: Basis, exponent: int) -> Piece:
+def _from_rows(design: Design, ridges: Floats, basis: Basis, exponents: np.ndarray) -> Piece:
     left, values, least = row_spectrum(design)
-    targets = design.multiply(basis, _target_vectors(design)) / _units(design, basis, exponent)
+    targets = design.multiply(basis, _target_vectors(design)) / _units(design, basis, exponents)
     roots = root_weights(design)
     rows = np.flatnonzero(roots)
     trusted = np.hypot(values.min(), np.sqrt(ridges)) > least
@@ -128,6 +138,6 @@ def _interpolated(
     return residuals
 
 
-def _refit(design: Design, row: int, ridges: Floats, exponent: int) -> Floats:
-    path = fit_path(only(design, np.arange(design.rows) != row), ridges)
-    return np.vstack([weighted_residuals(design.select(row, 1), each, exponent) for each in path])
+def _refit(design: Design, row: int, ridges: Floats, exponents: np.ndarray) -> Floats:
+    path = map(solver(only(design, np.arange(design.rows) != row)), ridges)
+    return np.vstack([weighted_residuals(design.select(row, 1), each, exponents) for each in path])

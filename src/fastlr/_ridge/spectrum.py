@@ -10,7 +10,8 @@ from fastlr._rows import chunks, norms, over_z, root_weights
 from fastlr._types import Basis, Floats
 from fastlr._whitening import EPSILON, coordinates, whitening_vectors
 
-_EVEN_UNITS = 1e6  # up to this ratio of column norms, LAPACK keeps the small singular values
+_REACH = 1e-7  # LAPACK keeps the singular values that are this close to the largest
+_LARGEST_EXPONENT = 900  # past this a term is free of any ridge, or crushed by it
 _MOST_SWEEPS = 60
 
 
@@ -27,8 +28,7 @@ def term_spectrum(solution: Solution) -> tuple[Floats, Floats]:
 def _whitened_terms(solution: Solution) -> Floats:
     """The coordinates of the raw terms along the whitened columns."""
     model, basis = solution.model, solution.basis
-    terms: Floats = coordinates(solution)[:, :-1] / basis.root_scale
-    scales = basis.scale[: model.features]
+    terms = coordinates(solution)[:, :-1]
     if model.factors is not None:
         # Undoing the centring writes each raw power as a combination of the centred ones.
         centre = np.append(-basis.centre[: model.features], np.zeros(model.terms))
@@ -37,17 +37,19 @@ def _whitened_terms(solution: Solution) -> Floats:
             Basis.plain(len(centre))._replace(centre=centre),
             np.eye(model.terms, model.terms + 1),
         )
-        terms, scales = terms @ raw[:, 1:].T, np.append(scales, 1)[model.factors].prod(axis=1)
-    terms /= scales
+        terms = terms @ raw[:, 1:].T
+    exponents = basis.exponents(model)[: model.terms] + int(np.log2(basis.root_scale))
+    np.ldexp(terms, -exponents.clip(-_LARGEST_EXPONENT, _LARGEST_EXPONENT), out=terms)
     return terms
 
 
 def _decompose(matrix: Floats) -> tuple[Floats, Floats]:
     """Left singular vectors and values, for independent rows and columns of any sizes."""
+    left, values, _ = np.linalg.svd(matrix, full_matrices=False)
     sizes = norms(matrix.T)
     columns, sizes = matrix.T[sizes > 0], sizes[sizes > 0]
-    if not len(sizes) or sizes.max() / _EVEN_UNITS <= sizes.min():
-        left, values, _ = np.linalg.svd(matrix, full_matrices=False)
+    # Among columns of like size, small values come from near dependence, which no method escapes.
+    if not len(values) or values[-1] >= _REACH * values[0] or sizes.max() / 100 <= sizes.min():
         return left, values
     columns /= sizes[:, None]
     _orthogonalize(columns, sizes)
@@ -114,5 +116,5 @@ def row_spectrum(design: Design) -> tuple[Floats, Floats, float]:
     if model.intercept:
         space = space @ np.linalg.qr(roots[roots > 0, None], mode="complete")[0][:, 1:]
     squares, vectors = np.linalg.eigh(space.T @ gram @ space)
-    least = np.sqrt(np.linalg.norm(gram) * EPSILON * 1e7)  # whose square keeps seven digits
+    least = np.sqrt(np.linalg.norm(gram) * EPSILON * 1e8)  # whose square keeps eight digits
     return space @ vectors, np.sqrt(squares.clip(0)) / basis.scale[0], least / basis.scale[0]

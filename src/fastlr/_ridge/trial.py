@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,17 +11,20 @@ import numpy as np
 from fastlr import _fastlr
 from fastlr._fastlr import Design, Solution
 from fastlr._rows import residual_vectors, root_weights
-from fastlr._types import Basis, Floats
+from fastlr._types import Basis, Floats, Model
 
 _NARROW_TERMS = 200  # also in csrc/solver/fit.c
+
+Solver = Callable[[float], Solution]
 
 
 class Trial(NamedTuple):
     """The arrays of a `RidgeSearch`, with the targets on the last axis."""
 
-    solutions: list[Solution]
-    exponent: int
-    """Targets are in units of two to this power, so that their squares stay within float64."""
+    solve: Solver
+    thetas: Floats
+    exponents: np.ndarray
+    """Targets are in units of two to these powers, so that their squares stay within float64."""
     errors: Floats
     fold_errors: Floats | None = None
     fold_variances: Floats | None = None
@@ -27,9 +32,9 @@ class Trial(NamedTuple):
     residuals: Floats | None = None
 
 
-def target_exponent(basis: Basis, features: int) -> int:
-    """`Trial.exponent`, from a basis in which the targets are of moderate size."""
-    return -int(np.log2(basis.scale[features:].min()))
+def target_exponents(basis: Basis, model: Model) -> np.ndarray:
+    """`Trial.exponents`, from a basis in which the targets are of moderate size."""
+    return -basis.exponents(model)[model.terms :]
 
 
 def is_wide(design: Design) -> bool:
@@ -37,12 +42,13 @@ def is_wide(design: Design) -> bool:
     return design.terms > max(design.rows, _NARROW_TERMS)
 
 
-def fit_path(design: Design, ridges: Floats) -> list[Solution]:
-    """The solution at each strength."""
-    if is_wide(design):
-        return [design.fit(ridge) for ridge in ridges]
-    moments = design.gather()
-    return [_fastlr.solve(moments, ridge) for ridge in ridges]
+def solver(design: Design) -> Solver:
+    """From a strength to its solution. Each holds a factor, so they are made one at a time."""
+    return design.fit if is_wide(design) else partial(_fastlr.solve, design.gather())
+
+
+def theta_path(solve: Solver, ridges: Floats) -> Floats:
+    return np.array([solve(ridge).theta.T.copy() for ridge in ridges])
 
 
 def only(design: Design, kept: np.ndarray) -> Design:
@@ -50,8 +56,9 @@ def only(design: Design, kept: np.ndarray) -> Design:
     return design.reweighted(root_weights(design) ** 2 * kept)
 
 
-def weighted_residuals(design: Design, solution: Solution, exponent: int) -> Floats:
+def weighted_residuals(design: Design, solution: Solution, exponents: np.ndarray) -> Floats:
     """The residuals times the roots of the weights, in the unit of a trial."""
     basis = solution.basis._replace(root_scale=1.0)
     residuals = design.multiply(basis, residual_vectors(solution))
-    return residuals / np.ldexp(basis.scale[solution.model.features :], exponent)
+    residuals /= np.ldexp(basis.scale[solution.model.features :], exponents)
+    return residuals

@@ -12,8 +12,8 @@ import numpy as np
 
 from fastlr._fastlr import Design, Solution
 from fastlr._kernels import gram
-from fastlr._rows import chunks, residual_vectors, root_weights
-from fastlr._types import Floats, Robust
+from fastlr._rows import chunks, residual_vectors, root_weights, target_turns
+from fastlr._types import Basis, Floats, Robust
 from fastlr._whitening import EPSILON, LEAST_SLACK, coordinates, small_slacks, whitening_vectors
 
 if TYPE_CHECKING:
@@ -47,16 +47,28 @@ def estimate(design: Design, solution: Solution, kind: str, clusters: Table | No
     """The covariance of this `kind` for the solution of `design`."""
     codes, count = (None, 0) if clusters is None else _number_clusters(design, clusters)
     rank, rows, targets = solution.factor.shape[1], solution.rows, solution.model.targets
+    roots = np.zeros((targets, rank, rank))
     if not 0 < rank < rows:
-        return Robust(kind, count, np.zeros((targets, rank, rank)), np.zeros((0, rank)))
-    scores = _Scores(design, solution, _SLACK_POWERS.get(kind, 0))
-    blocks = scores.of_rows if codes is None else partial(scores.of_clusters, codes, count)
-    roots = _gram_roots(blocks, targets, rank)
+        return Robust(kind, count, roots, np.zeros((0, rank)))
+    for span, part in target_turns(design):
+        scores = _Scores(part, _of_targets(solution, span), _SLACK_POWERS.get(kind, 0))
+        blocks = scores.of_rows if codes is None else partial(scores.of_clusters, codes, count)
+        roots[span] = _gram_roots(blocks, part.model.targets, rank)
     if kind == "HC1":
         roots *= np.sqrt(rows / (rows - rank))
     elif kind == "cluster":
         roots *= np.sqrt(count / (count - 1) * (rows - 1) / (rows - rank))
     return Robust(kind, count, roots, scores.blind)
+
+
+def _of_targets(solution: Solution, targets: slice) -> Solution:
+    parts, model = solution.parts(), solution.model
+    for name in "relations", "theta", "residual_norm", "total_norm":
+        parts[name] = parts[name][targets]
+    variables = np.r_[: model.features, model.features + np.r_[targets]]
+    scale, centre, epsilon = (array[variables] for array in solution.basis[:3])
+    parts["basis"] = Basis(scale, centre, epsilon, solution.basis.root_scale)
+    return Solution(**parts | {"model": model._replace(targets=len(parts["theta"]))})
 
 
 def _number_clusters(design: Design, clusters: Table) -> tuple[np.ndarray, int]:

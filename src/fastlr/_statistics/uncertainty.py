@@ -53,10 +53,8 @@ class Uncertainty:
     def _exponents(self) -> np.ndarray:
         """The powers of two that take theta from the basis to the user's units."""
         model = self.solution.model
-        features, targets = np.split(np.frexp(self.solution.basis.scale)[1] - 1, [model.features])
-        if model.factors is not None:
-            features = np.append(features, 0)[model.factors].sum(axis=1)
-        exponents: np.ndarray = np.append(0, features) - targets[:, None]
+        terms, targets = np.split(self.solution.basis.exponents(model), [model.terms])
+        exponents: np.ndarray = np.append(0, terms) - targets[:, None]
         return exponents
 
     @cached_property
