@@ -199,7 +199,8 @@ typedef struct {
 flr_status flr_accumulate(flr_context *context, const flr_design *design, bool precise,
                           flr_moments *moments);
 
-/* Double-double moments that are good enough to merge and solve with no second look at the data. */
+/* Double-double moments that are good enough to merge and solve with no second look at the data.
+ * A source of levels that starts at level 0 must have a variable for every code in it. */
 flr_status flr_gather(flr_context *context, const flr_design *design, flr_moments *moments);
 
 /* The moments of the rows of both, which must be gathered with one model. */

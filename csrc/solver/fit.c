@@ -181,16 +181,17 @@ flr_status flr_gather(flr_context *context, const flr_design *design, flr_moment
         return FLR_OK;
     /* Plain sums that suffice for their own rows err little in every direction, relative to those
      * rows' spread in it. Other rows only add to that spread, so the sums can pass for exact. */
+    flr_omissions omissions = flr_omit_levels(context, design, moments);
+    flr_moments trial = *moments;
+    trial.model.intercept |= omissions.count > 0; /* the one stands in for the omitted levels */
     flr_mark mark = flr_set_mark(context);
     flr_solution solution;
     flr_status status = flr_solve_moments(
-        context, moments, NULL, &(flr_request){.tolerance = FLR_TOLERANCE, .rough_condition = true},
+        context, &trial, NULL, &(flr_request){.tolerance = FLR_TOLERANCE, .rough_condition = true},
         &solution);
     flr_release(context, mark);
-    if (status == FLR_NEEDS_PRECISION)
-        return take_precise_moments(context, design, moments);
-    FLR_TRY(status);
     moments->gram.cells.lo = FLR_ZEROS(context, double, moments->gram.size * moments->gram.step);
     moments->gram.noise = FLR_PRECISE_NOISE;
-    return context->status;
+    FLR_TRY(flr_restore_levels(context, omissions, moments));
+    return status == FLR_NEEDS_PRECISION ? take_precise_moments(context, design, moments) : status;
 }

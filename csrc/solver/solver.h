@@ -156,6 +156,22 @@ dd flr_penalty_root(double ridge, const flr_basis *basis, int exponent, int *exc
 flr_status flr_solve_ridge(const flr_solver *solver, const flr_model *model, double ridge,
                            const flr_relation *dependencies, flr_relation *targets);
 
+/* ---- indicators.c ---- */
+
+typedef struct {
+    struct flr_omission {
+        const flr_source *source;
+        ptrdiff_t column;
+    } *each;
+    ptrdiff_t count;
+} flr_omissions;
+
+/* In moments of degree one, zero one column of each category that has one for all its levels. */
+flr_omissions flr_omit_levels(flr_context *context, const flr_design *design, flr_moments *moments);
+
+/* Fill those columns in again from the rest of the gram, which must have a low half. */
+flr_status flr_restore_levels(flr_context *context, flr_omissions omissions, flr_moments *moments);
+
 /* ---- solve.c, fit.c, wide.c, solution.c ---- */
 
 /* Gives FLR_NEEDS_PRECISION only for plain moments. `design` may be NULL. */

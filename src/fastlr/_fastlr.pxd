@@ -12,6 +12,7 @@ cdef extern from "fastlr.h" nogil:
 
     ctypedef struct flr_context:
         flr_fault fault
+        bint serial
 
     ctypedef enum flr_type:
         FLR_FLOAT64, FLR_FLOAT32, FLR_FLOAT16, FLR_LONG_DOUBLE, FLR_BOOL, FLR_INT8, FLR_INT32

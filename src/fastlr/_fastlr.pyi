@@ -60,7 +60,9 @@ class Design:
         """Raise for the first bad cell, or if no row is present."""
 
     def fit(self, ridge: float) -> Solution: ...
-    def gather(self) -> Moments: ...
+    def gather(self, serial: bool = False) -> Moments:
+        """Moments that are fit to merge and solve. With `serial`, on the calling thread alone."""
+
     def gram(self, basis: Basis | None = None) -> Floats:
         """Z'Z, by default for the data as given. Bad cells are not refused."""
 

@@ -140,10 +140,11 @@ cdef class Design:
             call.status = flr_fit(&call.context, &self.c, ridge, &solution.c)
         return solution.keep(&call, self.factors, self)
 
-    def gather(self):
+    def gather(self, bint serial=False):
         cdef flr_moments moments
         cdef Call call
         begin(&call)
+        call.context.serial = serial
         try:
             with nogil:
                 call.status = flr_gather(&call.context, &self.c, &moments)
