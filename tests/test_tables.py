@@ -1,6 +1,5 @@
 """Tables of pandas, Polars and Arrow give the fit of the matrix that they stand for."""
 
-import json
 import pickle
 import tracemalloc
 from datetime import UTC, date, datetime, time, timedelta
@@ -20,7 +19,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastlr
 from fastlr._inputs import levels, read, read_batch
 from fastlr._inputs.labels import encode_labels, take_labels
-from fastlr._types import Schema
 
 i = np.arange(200)
 a, b, e = np.sin(i), np.cos(2 * i), 0.01 * np.sin(i * i)
@@ -589,11 +587,9 @@ def test_batches_settle_on_the_schema_of_the_whole(frame, intercept):
         known = read_batch(known, batch, "y", **options).schema
     whole = read(frame, "y", **options)
     final = levels.settle(known, intercept, 200)
-    assert final.plain() == whole.schema.plain()
+    assert final._replace(factors=None) == whole.schema._replace(factors=None)
     terms = levels.positions(final, known)[1]
     assert_array_equal(read_batch(known, frame, "y", **options).expand()[:, terms], whole.expand())
-    saved = json.loads(json.dumps(known.plain()))
-    assert Schema.from_plain(saved, known.factors).columns == known.columns
 
 
 # Memory

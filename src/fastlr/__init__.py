@@ -1,5 +1,6 @@
 """Fast and accurate linear least squares."""
 
+from fastlr._archive import load
 from fastlr._descent import Descent, gradient_descent
 from fastlr._errors import ConvergenceError, ConvergenceWarning, DivergenceError, RankWarning
 from fastlr._fit import fit
@@ -12,8 +13,10 @@ from fastlr._ridge import RidgeSearch, ridge_cv
 from fastlr._runtime import VERSION as __version__
 from fastlr._runtime import get_num_threads, machine_limits, set_num_threads, show_config
 from fastlr._statistics.summary import Summary
+from fastlr._stream import Accumulator, fit_batches
 
 __all__ = [
+    "Accumulator",
     "ConvergenceError",
     "ConvergenceWarning",
     "Descent",
@@ -26,12 +29,14 @@ __all__ = [
     "__version__",
     "cost",
     "fit",
+    "fit_batches",
     "fit_groups",
     "fit_rolling",
     "get_num_threads",
     "gradient",
     "gradient_descent",
     "gram",
+    "load",
     "lstsq",
     "machine_limits",
     "polynomial_features",

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fastlr import _diagnosis, _spectrum
+from fastlr import _archive, _diagnosis, _spectrum, _state
 from fastlr._fastlr import Design, Solution
 from fastlr._inputs import ABSENT, read_like
 from fastlr._statistics.summary import Summary, summarize
@@ -277,14 +277,43 @@ class Fit:
             )
         return self._per_target(r_squared(*_norms(design, solution)))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, (
-            self._solution.parts(),
-            self._schema,
-            self._single_target,
-            self._drop_missing,
-            self._ridge,
-            self._robust,
+    def save(self, path: _archive.Path) -> None:
+        """Write an .npz file for `fastlr.load`. It replaces an older one only once it is whole.
+
+        Parameters
+        ----------
+        path : str or path-like
+            Used as given, with no suffix added.
+
+        Examples
+        --------
+        >>> fastlr.fit([1, 2, 3], [3, 5, 7]).save("line.npz")
+        >>> fastlr.load("line.npz").theta
+        array([1., 2.])
+        """
+        _archive.save(self, path)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            "format": _state.FORMAT,
+            "solution": _state.solution_state(self._schema, self._solution),
+            "single_target": self._single_target,
+            "drop_missing": self._drop_missing,
+            "ridge": float(self._ridge),
+            "robust": self._robust and self._robust._asdict(),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        fields = _state.open_state(state)
+        schema, solution = _state.restore_solution(fields.part("solution"))
+        Fit.__init__(
+            self,
+            solution,
+            schema,
+            _state.restore_single_target(fields, solution.model),
+            fields.get("drop_missing", bool),
+            fields.size("ridge"),
+            _state.restore_robust(fields, solution),
         )
 
     def __repr__(self) -> str:
@@ -301,10 +330,6 @@ class Fit:
             f"{type(self).__name__}({', '.join(values)}; "
             f"n_rows={self.n_rows}, {r2}method={self.method!r})"
         )
-
-
-def _rebuild(parts: dict[str, Any], *rest: Any) -> Fit:
-    return Fit(Solution(**parts), *rest)
 
 
 def residual_norm(solution: Solution) -> Floats:

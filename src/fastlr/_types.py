@@ -83,20 +83,6 @@ class Schema(NamedTuple):
     def degree(self) -> int:
         return 1 if self.factors is None else self.factors.shape[1]
 
-    def plain(self) -> dict[str, Any]:
-        """All but `factors`, as JSON can hold it."""
-        fields = self._asdict() | {"columns": [column._asdict() for column in self.columns]}
-        del fields["factors"]
-        return fields
-
-    @classmethod
-    def from_plain(cls, fields: dict[str, Any], factors: NDArray[np.int32] | None) -> Schema:
-        def frozen(fields: dict[str, Any]) -> dict[str, Any]:
-            return {key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}
-
-        columns = tuple(Column(**frozen(column)) for column in fields["columns"])
-        return cls(**frozen(fields))._replace(columns=columns, factors=factors)
-
     def term_name(self, term: int) -> str:
         factors = [term] if self.factors is None else [f for f in self.factors[term] if f >= 0]
         powers = ((feature, len(list(run))) for feature, run in groupby(factors))

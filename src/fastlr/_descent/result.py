@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlr._model import Fit
+from fastlr._state import Fields
 from fastlr._types import Floats
 
 
@@ -107,11 +108,22 @@ class Descent(Fit):
         """Always "gd"."""
         return "gd"
 
-    def _plain(self) -> Fit:
-        fit = Fit.__new__(Fit)
-        for name in Fit.__slots__:
-            setattr(fit, name, getattr(self, name))
-        return fit
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"history": self._history._asdict()}
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Descent, (self._plain(), self._history)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        fields, model = Fields(state).part("history"), self._solution.model
+        costs = fields.array("costs", model.targets, None)
+        fields.check("costs", costs.size, "at least the first cost")
+        shape = (*costs.shape, model.terms + model.intercept)
+        history = History(
+            costs,
+            fields.array("path", *shape) if fields.has("path") else None,
+            fields.array("means", model.terms),
+            fields.array("scales", model.terms),
+            fields.get("converged", bool),
+            fields.get("stop_reason", str),
+            fields.size("learning_rate") if fields.has("learning_rate") else None,
+        )
+        Descent.__init__(self, self, history)

@@ -41,7 +41,7 @@ def read(
 
     For `clusters` and `groups`, call `labels.take_labels` before and `labels.encode_labels` after.
     """
-    _check_options(intercept, missing)
+    check_options(intercept, missing)
     if features is categories is None and _all_arrays(X, y, weights):
         columns = read_columns(X, "X")
         y, weights = read_targets(y), None if weights is None else read_weights(weights)
@@ -78,7 +78,7 @@ def read_batch(
         return read(X, y, weights, intercept, degree, missing, features, categories)
     from fastlr._inputs.tables import read_table
 
-    _check_options(intercept, missing)
+    check_options(intercept, missing)
     options = intercept, degree, missing == "drop", features, categories
     return read_table(X, y, weights, *options, batch=True, known=known)
 
@@ -107,7 +107,7 @@ def _all_arrays(X: Any, y: Any, weights: Any) -> bool:
     return not any(isinstance(given, str) or is_tabular(given) for given in (X, y, weights))
 
 
-def _check_options(intercept: bool, missing: str) -> None:
+def check_options(intercept: bool, missing: str) -> None:
     if missing != "raise" and missing != "drop":
         raise ValueError(f'missing must be "raise" or "drop", not {missing!r}.')
     if intercept is not True and intercept is not False and not isinstance(intercept, np.bool_):
