@@ -41,6 +41,7 @@ typedef struct flr_context {
     flr_fault fault;
     int (*interrupted)(void);
     double next_poll;
+    bool serial;               /* use the calling thread alone */
     struct flr_context *outer; /* set when this is a task of a larger call, on one thread */
     int worker;
     const struct flr_kernels *kernels;

@@ -72,7 +72,7 @@ def public_values(model):
     """Every property, or the reason why this fit lacks it."""
     values = {}
     for name in dir(type(model)):
-        if isinstance(getattr(type(model), name), property):
+        if isinstance(getattr(type(model), name), property) and not name.startswith("_"):
             try:
                 value = getattr(model, name)
                 values[name] = dict(value) if name == "dependencies" else value

@@ -143,7 +143,7 @@ def test_warning_is_that_of_fit(X):
 
 
 def test_fit_predicts_as_one_made_in_memory():
-    X, y = c_[1990 + i / 6, a], c_[b + e, a * i]
+    X, y = c_[1990 + i / 6, a], c_[b + e, a * i + e]
     model, whole = fastlr.fit_batches(batches(32, X, y), degree=2), fastlr.fit(X, y, degree=2)
     assert model.names == whole.names
     np.testing.assert_allclose(model.predict(X), whole.predict(X), rtol=0, atol=1e-11)

@@ -17,6 +17,7 @@ void flr_open(flr_context *context, int (*interrupted)(void)) {
     context->status = FLR_OK;
     context->interrupted = interrupted;
     context->next_poll = 0;
+    context->serial = false;
     context->outer = NULL;
     context->kernels = flr_current_kernels();
     context->heap = NULL;
@@ -25,6 +26,7 @@ void flr_open(flr_context *context, int (*interrupted)(void)) {
 
 void flr_open_within(flr_context *context, flr_context *outer, int worker) {
     flr_open(context, NULL);
+    context->serial = true;
     context->outer = outer;
     context->worker = worker;
     context->kernels = outer->kernels;

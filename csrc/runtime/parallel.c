@@ -32,7 +32,7 @@ int flr_get_threads(void) {
 }
 
 int flr_workers(const flr_context *context, ptrdiff_t tasks, double cycles) {
-    if (context->outer || cycles < 2 * CYCLES_PER_WORKER)
+    if (context->serial || cycles < 2 * CYCLES_PER_WORKER)
         return 1;
     ptrdiff_t workers = flr_max(1, flr_min(tasks, thread_limit));
     double worthwhile = cycles / CYCLES_PER_WORKER;

@@ -173,8 +173,7 @@ class Accumulator:
             "options": options,
             "dropped": dropped,
             "batches": batches,
-            "single_target": rows and rows.single_target,
-            "moments": rows and _state.moments_state(rows.schema, rows.moments),
+            "moments": rows and rows.state(),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -182,14 +181,13 @@ class Accumulator:
         self._options = options = _restore_options(fields.part("options"))
         rows = None
         if fields.has("moments"):
-            schema, moments = _state.restore_moments(fields.part("moments"))
+            schema, moments, _ = rows = Rows.restore(fields.part("moments"))
             agree = (
                 moments.model.intercept == options.intercept
                 and (schema.factors is None or schema.degree == options.degree)
                 and not any(column.base for column in schema.columns)
             )
             fields.check("moments", agree, "made with the saved options")
-            rows = Rows(schema, moments, _state.restore_single_target(fields, moments.model))
         self._tally = Tally(rows, fields.count("dropped"), fields.count("batches"))
         self._lock = threading.Lock()
 

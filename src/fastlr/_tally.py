@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fastlr import _fastlr
+from fastlr import _fastlr, _state
 from fastlr._diagnosis import NEARLY_DEPENDENT, diagnose
 from fastlr._errors import NoRowsError, RankWarning, listing, warn
 from fastlr._inputs import check_options, check_system, read_batch, read_ridge
@@ -51,6 +51,19 @@ class Rows(NamedTuple):
     schema: Schema
     moments: Moments
     single_target: bool
+
+    def state(self) -> dict[str, Any]:
+        state = _state.moments_state(self.schema, self.moments)
+        return state | {"single_target": self.single_target}
+
+    @classmethod
+    def restore(cls, fields: _state.Fields) -> Rows:
+        schema, moments = _state.restore_moments(fields)
+        return cls(schema, moments, _state.restore_single_target(fields, moments.model))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Arrays that cross a network may arrive unaligned, which `Fields` mends.
+        return Rows.restore, (_state.Fields(self.state()),)
 
 
 class Tally(NamedTuple):
