@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.csv
 import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose, assert_array_equal
@@ -131,6 +132,13 @@ def test_series(series):
     by_level = fastlr.fit(series(g.tolist()), y)
     assert by_level.names == ("x0[mid]", "x0[top]")
     assert_allclose(by_level.predict(series(["top"])), [y[g == "top"].mean()])
+
+
+@pytest.mark.parametrize("features", [range(19), [0, 1, 3, 4, 5], [5, 4, 3], [18, 0]])
+def test_a_frame_that_views_a_row_major_matrix(features):
+    matrix = np.random.default_rng(0).normal(size=(200, 19))
+    model = fastlr.fit(pd.DataFrame(matrix, copy=False), y, features=features)
+    assert_fits(model, matrix[:, features], y)
 
 
 def test_other_holders(frame):
@@ -305,6 +313,8 @@ def test_blank_text_is_missing(table):
 def test_a_column_without_values(table):
     with pytest.raises(ValueError, match="row 0, column 'g'"):
         fastlr.fit(table(a=a, g=[None] * 200, y=y), "y")
+    with pytest.raises(ValueError, match="X has no values in 'g'"):
+        fastlr.fit(table(a=a, g=[None] * 200, y=y), "y", missing="drop")
     days = [date(2020, 1, 1) + timedelta(n) for n in range(200)]
     model = fastlr.fit(table(t=days, g=g, y=y), "y", missing="drop")
     assert np.isnan(model.predict(table(t=[None], g=[None]))).all()
@@ -474,6 +484,13 @@ def test_empty_and_ragged_tables(frame):
         fastlr.fit({"a": a, "b": b[1:]}, y)
 
 
+def test_a_misread_header_gets_a_hint():
+    with pytest.raises(ValueError, match="wrong separator"):
+        fastlr.fit({"size;price": ["1;2"]}, "price")
+    with pytest.raises(ValueError, match="Did you mean ' PRICE'"):
+        fastlr.fit({"SIZE": a, " PRICE": y}, "price")
+
+
 def test_duplicate_names():
     tables = [pd.DataFrame(np.c_[a, b], columns=names) for names in (["1", "1"], [1, "1"])]
     for data in [*tables, pa.table([a, b], names=["1", "1"])]:
@@ -499,7 +516,9 @@ def test_an_identifier(table):
     assert fastlr.fit(table(pair=[f"u{n // 2}" for n in i], a=a), y).rank == 100
 
 
-@pytest.mark.parametrize("twins", [("low", "low "), ("caf\u00e9", "cafe\u0301")])
+@pytest.mark.parametrize(
+    "twins", [("low", "low "), ("a b", "a\xa0b"), ("a", "a\u200b"), ("caf\u00e9", "cafe\u0301")]
+)
 def test_levels_that_look_the_same(twins):
     data = {"g": np.array(twins)[i % 2]}
     with pytest.raises(ValueError, match="differ only in how they are written"):
@@ -592,6 +611,27 @@ def test_batches_settle_on_the_schema_of_the_whole(frame, intercept):
     assert_array_equal(read_batch(known, frame, "y", **options).expand()[:, terms], whole.expand())
 
 
+def test_streams_with_other_levels_and_orders_unite(frame):
+    first = read_batch(None, frame[g == "top"], "y", degree=2).schema
+    second = read_batch(None, frame[g != "top"].iloc[:, ::-1], "y", degree=2)
+    both = levels.unite(first, second.schema)
+    assert both.labels == ("a", "g[top]", "g[low]", "g[mid]", "b")
+    matrix = read_batch(both, frame[g != "top"], "y", degree=2).expand()
+    assert_array_equal(matrix[:, levels.positions(second.schema, both)[1]], second.expand())
+
+
+def test_batches_that_disagree(frame):
+    known = read_batch(None, frame.assign(g=pd.Categorical(g, ["top", "mid", "low"])), "y").schema
+    batches = {
+        "no column 'a', which earlier batches have": frame.drop(columns="a"),
+        "column 'c', which earlier batches lack": frame.assign(c=a),
+        "declares its levels as": frame.assign(g=pd.Categorical(g, ["mid", "top", "low"])),
+    }
+    for message, batch in batches.items():
+        with pytest.raises(ValueError, match=message):
+            read_batch(known, batch, "y")
+
+
 # Memory
 
 
@@ -614,21 +654,18 @@ def test_numbers_nulls_and_timestamps_are_not_copied(convert):
 # Real data
 
 
-def read_arrow(path):
-    return pytest.importorskip("pyarrow.csv").read_csv(path)
-
-
-@pytest.mark.parametrize("reader", [pd.read_csv, pl.read_csv, read_arrow])
 @pytest.mark.parametrize(
     ("name", "target"), [("california_housing", "median_house_value"), ("diamonds", "price")]
 )
-def test_against_statsmodels(reference_data, reader, name, target):
+def test_against_statsmodels(reference_data, name, target):
     path = reference_data / "real" / f"{name}.csv"
     data = pd.read_csv(path)
     peer = smf.ols(f"{target} ~ {' + '.join(data.columns.drop(target))}", data).fit()
     expected = peer.params.rename(lambda term: term.replace("[T.", "["))
-    model = fastlr.fit(reader(path), target, missing="drop")
-    assert sorted(model.names) == sorted(expected.index[1:])
-    assert_allclose(model.theta, expected[["Intercept", *model.names]], rtol=1e-8)
-    assert (model.n_rows, model.r2) == (peer.nobs, pytest.approx(peer.rsquared, rel=1e-10))
-    assert_allclose(model.predict(reader(path)), peer.predict(data), rtol=1e-8, atol=1e-4)
+    predicted = peer.fittedvalues.reindex(data.index)
+    for table in (data, pl.read_csv(path), pyarrow.csv.read_csv(path)):
+        model = fastlr.fit(table, target, missing="drop")
+        assert sorted(model.names) == sorted(expected.index[1:])
+        assert_allclose(model.theta, expected[["Intercept", *model.names]], rtol=1e-8)
+        assert (model.n_rows, model.r2) == (peer.nobs, pytest.approx(peer.rsquared, rel=1e-10))
+        assert_allclose(model.predict(table), predicted, rtol=1e-8, atol=1e-4)

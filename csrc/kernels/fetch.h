@@ -97,7 +97,11 @@ static void read_column(const flr_source *source, ptrdiff_t column, ptrdiff_t ro
     }
     for (ptrdiff_t i = 0; source->valid && i < count; i++) {
         ptrdiff_t bit = source->first_bit + row + (order ? (ptrdiff_t)order[i] : i);
-        out[i] = source->valid[bit >> 3] >> (bit & 7) & 1 ? out[i] : NAN;
+        uint8_t byte = source->valid[bit >> 3];
+        if (byte == 0xff && !order)
+            i += 7 - (bit & 7);
+        else if (!(byte >> (bit & 7) & 1))
+            out[i] = NAN;
     }
 }
 

@@ -6,7 +6,7 @@ import sys
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from importlib.util import find_spec
-from itertools import accumulate
+from itertools import accumulate, chain
 from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -73,6 +73,15 @@ class Measured(NamedTuple):
         kinds = {"M": "dates with a time zone" if self.zoned else "dates", "m": "durations"}
         return kinds.get(self.pieces[0].values.dtype.kind, "numbers")
 
+    @property
+    def blank(self) -> bool:
+        """Whether every value is missing. The first one usually settles that."""
+        heads = (
+            Piece(p.values[:1], p.mask if p.mask is None else p.mask[:1], p.valid, p.first_bit)
+            for p in self.pieces
+        )
+        return all(piece.missing().all() for piece in chain(heads, self.pieces))
+
     def sources(self) -> list[Source]:
         pieces = [piece for piece in self.pieces if len(piece.values)] or self.pieces[:1]
         first_rows = accumulate((len(piece.values) for piece in pieces), initial=0)
@@ -92,6 +101,10 @@ class Coded(NamedTuple):
     @property
     def rows(self) -> int:
         return len(self.codes)
+
+    @property
+    def blank(self) -> bool:
+        return bool(self.codes.max(initial=-1) < 0)
 
 
 Cells = Measured | Coded
@@ -162,19 +175,18 @@ def as_quantities(values: Any) -> tuple[NDArray[Any] | None, bool]:
     """Python objects as one array if they are of one kind, and whether they had a time zone."""
     if isinstance(values, np.ndarray) and values.dtype.kind in "biufMm":
         return values, False
-    if all(isinstance(value, timedelta | time | np.timedelta64) for value in values) and len(
-        values
-    ):
+    types = set(map(type, values))
+    if types and all(issubclass(kind, timedelta | time | np.timedelta64) for kind in types):
         return np.array([_with_ticks(value, np.timedelta64) for value in values]), False
-    if all(isinstance(value, Real | Decimal | np.bool_) for value in values):
+    if all(issubclass(kind, Real | Decimal | np.bool_) for kind in types):
         numbers = np.array(values)
         return (numbers.astype(float) if numbers.dtype == object else numbers), False
-    if all(isinstance(value, date | np.datetime64) for value in values):
+    if all(issubclass(kind, date | np.datetime64) for kind in types):
         zoned = {getattr(value, "tzinfo", None) is not None for value in values}
         if len(zoned) > 1:
             raise TypeError("only some of the dates have a time zone")
         return np.array([_with_ticks(value, np.datetime64) for value in values]), zoned.pop()
-    if any(isinstance(value, complex) for value in values):
+    if any(issubclass(kind, complex | np.complexfloating) for kind in types):
         raise TypeError("it holds complex numbers")
     return None, False
 
@@ -246,6 +258,8 @@ def _from_pandas(array: Any, pandas: Any) -> Cells:
         return Measured([Piece(array._data, array._mask if array._mask.any() else None)])
     if dtype.kind in "biufcMm":
         return _from_numpy(np.asarray(array))
+    if pandas.api.types.infer_dtype(array) in ("floating", "mixed-integer-float", "decimal"):
+        return Measured([Piece(array.to_numpy(na_value=np.nan).astype(float))])
     blocks = (array[first : first + _BLOCK].factorize() for first in range(0, len(array), _BLOCK))
     parts = ((codes, values.tolist()) for codes, values in blocks)
     return _joined(parts, categorical=isinstance(dtype, pandas.PeriodDtype))

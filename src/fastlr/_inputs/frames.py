@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from bisect import bisect_left
 from collections import Counter
@@ -45,11 +46,18 @@ class Table(NamedTuple):
     def require(self, names: Sequence[str], purpose: str) -> None:
         absent = [name for name in names if name not in self.getters]
         if absent:
-            close = get_close_matches(absent[0], self.getters, 1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"It has {listing([*self.getters])}."
             raise ValueError(
-                f"{self.argument} has no column {listing(absent)}, which {purpose}. {hint}"
+                f"{self.argument} has no column {listing(absent)}, which {purpose}. "
+                + self._hint(absent[0])
             )
+
+    def _hint(self, absent: str) -> str:
+        names = {name.casefold(): name for name in self.getters}
+        if len(names) == 1 and absent in re.split(r"[,;|\t]", next(iter(self.getters))):
+            return "It has a single column, so the file was read with the wrong separator."
+        if close := get_close_matches(absent.casefold(), names, 1):
+            return f"Did you mean {names[close[0]]!r}?"
+        return f"It has {listing(list(self.getters)) or 'none'}."
 
 
 def open_table(data: Any, argument: str) -> Table:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _NUMBER = re.compile(
     r"[-+−(\s$€£¥']*[.,]?\d[\d.,'\u2019\s]*(?:[eE][-+]?\d+)?[-)%\s$€£¥]*",
 )
+_INVISIBLE = re.compile("[\0\xad\u200b\u200e\u200f\u2060\ufeff]")
 # Fewer levels than these say too little about what a column is.
 FEWEST_NUMBERS = 10
 _FEWEST_IDENTIFIERS = 5
@@ -128,13 +129,17 @@ def check_not_identifier(column: Column, rows: int) -> None:
 def check_padding(column: Column) -> None:
     stripped: dict[str, Level] = {}
     for level in column.levels if column.origin in ("text", "type") else ():
-        twin = stripped.setdefault(normalize("NFC", str(level).strip()), level)
+        twin = stripped.setdefault(_appearance(level), level)
         if twin != level:
             raise ValueError(
                 f"Column {column.name!r} has the levels {twin!r} and {level!r}, which differ only "
                 f"in how they are written. Make them the same, or pass "
                 f"categories=[{column.name!r}] to keep them apart."
             )
+
+
+def _appearance(level: Level) -> str:
+    return " ".join(normalize("NFC", _INVISIBLE.sub("", str(level))).split())
 
 
 def table_schema(columns: Sequence[Column], degree: int) -> Schema:

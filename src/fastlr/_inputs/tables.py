@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from fastlr._errors import NoRowsError, listing
 from fastlr._fastlr import Design
@@ -78,6 +79,8 @@ def read_table(
     if not X.rows:
         raise NoRowsError("X has no rows.")
     cells = {name: _read_feature(X, name, before.get(name), chosen) for name in names}
+    if drop_missing and not batch and (blank := [name for name in names if cells[name].blank]):
+        raise NoRowsError(f"No rows are left: X has no values in {listing(blank)}.")
     counts = _count_levels(cells, sides)
     found = [_describe(name, cells[name], counts.get(name), chosen, batch) for name in names]
     if before:
@@ -194,9 +197,11 @@ def _read_feature(X: Table, name: str, known: Column | None, chosen: Mapping[str
     cells = X.cells(name)
     if known and known.kind != "labels":
         measured = _quantities(X, name, cells, known.kind)
-        if measured.kind != known.kind and not all(p.missing().all() for p in measured.pieces):
-            raise TypeError(f"{X.place(name)} holds {measured.kind}, but it held {known.kind}.")
-        return measured if measured.kind == known.kind else _blank_like(known, X.rows)
+        if measured.kind == known.kind:
+            return measured
+        if measured.blank:
+            return _blank_like(known, X.rows)
+        raise TypeError(f"{X.place(name)} holds {measured.kind}, but it held {known.kind}.")
     if isinstance(cells, Measured) and not known and name not in chosen:
         return cells
     coded = as_coded(cells)
@@ -318,7 +323,25 @@ def _sources(
         codes = recode(held.codes, new_codes.clip(0))
         shape = (held.rows, len(column.levels) - column.base)
         sources.append(Source(codes, shape, Layout.LEVELS, first_level=int(column.base)))
-    return sources
+    return _side_by_side(sources)
+
+
+def _side_by_side(sources: list[Source]) -> list[Source]:
+    """Join columns that are neighbours in a row-major matrix, which the core reads by rows."""
+    joined = sources[:1]
+    for source in sources[1:]:
+        left, right, (rows, width) = joined[-1].values, source.values, joined[-1].shape
+        if (
+            not right.flags.c_contiguous
+            and all(s.layout == Layout.DENSE and s.mask is None for s in (joined[-1], source))
+            and (left.dtype, left.strides[0], rows) == (right.dtype, *right.strides, len(right))
+            and right.ctypes.data == left.ctypes.data + width * left.itemsize
+        ):
+            shape = rows, width + 1
+            joined[-1] = Source(as_strided(left, shape, (*right.strides, right.itemsize)), shape)
+        else:
+            joined.append(source)
+    return joined
 
 
 def _unknown_level(
