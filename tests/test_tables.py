@@ -131,7 +131,8 @@ def test_series(series):
     assert_array_equal(model.predict(series(b)), model.predict(b))
     by_level = fastlr.fit(series(g.tolist()), y)
     assert by_level.names == ("x0[mid]", "x0[top]")
-    assert_allclose(by_level.predict(series(["top"])), [y[g == "top"].mean()])
+    for new in (series(["top"]), ["top"]):
+        assert_allclose(by_level.predict(new), [y[g == "top"].mean()])
 
 
 @pytest.mark.parametrize("features", [range(19), [0, 1, 3, 4, 5], [5, 4, 3], [18, 0]])
@@ -357,6 +358,13 @@ def test_intervals_periods_and_dates_as_levels():
     assert_array_equal(model.predict(data.astype({"day": "M8[ns]"})), model.predict(data))
 
 
+@pytest.mark.parametrize("series", [pd.Series, pl.Series, pa.array])
+def test_a_level_that_first_appears_far_down(series):
+    counts = [300_000, 10, 5]
+    labels = series(np.repeat(["c", "a", "b"], counts).tolist())
+    assert_allclose(fastlr.fit(labels, np.repeat([7.0, 1, 3], counts)).theta, [1, 2, 6])
+
+
 def test_many_levels():
     codes = np.arange(3000) % 300
     names = pl.Series([f"k{code:03}" for code in codes])
@@ -458,7 +466,7 @@ def test_predict_refuses_what_it_cannot_match(table, frame):
         ("y", {"categories": ["q"]}, ValueError, "no column 'q', which categories names"),
         ("y", {"categories": {"g": "low"}}, TypeError, "base first"),
         ("y", {"categories": {"g": ["low", "low"]}}, ValueError, "each level once"),
-        ("y", {"categories": {"g": ["low", None]}}, ValueError, "no missing value"),
+        ("y", {"categories": {"g": ["low", pd.NA]}}, ValueError, "no missing value"),
         ("y", {"categories": {"g": ["low", "mid"]}}, ValueError, "'top' in row 2, which categ"),
         ("y", {"weights": 0 * a}, ValueError, "No rows are left"),
     ],
@@ -580,6 +588,7 @@ def test_named_labels_are_not_features(table):
     assert design.schema.labels == ("a",)
     assert keys.tolist() == [(n, level) for n in (0, 1) for level in ("low", "mid", "top")]
     assert keys[codes].tolist() == list(zip(i % 2, g, strict=True))
+    assert_array_equal(labelled(a, [i % 2, pd.Series(g)])[2], codes)
 
 
 def test_labels_that_spell_column_names_are_labels():
@@ -615,7 +624,7 @@ def test_streams_with_other_levels_and_orders_unite(frame):
     first = read_batch(None, frame[g == "top"], "y", degree=2).schema
     second = read_batch(None, frame[g != "top"].iloc[:, ::-1], "y", degree=2)
     both = levels.unite(first, second.schema)
-    assert both.labels == ("a", "g[top]", "g[low]", "g[mid]", "b")
+    assert both.labels == ("a", "g[top]", "g[mid]", "g[low]", "b")
     matrix = read_batch(both, frame[g != "top"], "y", degree=2).expand()
     assert_array_equal(matrix[:, levels.positions(second.schema, both)[1]], second.expand())
 

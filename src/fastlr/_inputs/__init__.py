@@ -92,7 +92,7 @@ def read_like(
     intercept: bool = True,
 ) -> Design:
     """The design for new rows of a fitted model."""
-    if not _all_arrays(X, y, weights) or (schema.targets and y is not ABSENT):
+    if schema.columns or not _all_arrays(X, y, weights):
         from fastlr._inputs.tables import read_table_like
 
         return read_table_like(schema, X, y, weights, drop_missing, intercept)

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy import ndarray
 
-from fastlr._errors import listing
 from fastlr._types import Columns, Floats, Schema, Source
 
 if TYPE_CHECKING:
@@ -87,12 +86,7 @@ def read_weights(weights: Any, read: Callable[[Any, str], Columns] = read_column
 
 
 def read_by_position(schema: Schema, X: Any) -> Columns:
-    """New rows for a fitted model, which may have come from a table without categories."""
-    if schema.columns and (labelled := [c.name for c in schema.columns if c.kind == "labels"]):
-        raise TypeError(
-            f"The fit has the category {listing(labelled)}, so X must be a table or a dict of "
-            f"columns, not {type(X).__name__}."
-        )
+    """New rows for a fitted model."""
     features = read_columns(X, "X", one_row_of=schema.width)
     if width_of(features) != schema.width:
         raise ValueError(f"X has {width_of(features)} columns, but the fit has {schema.width}.")

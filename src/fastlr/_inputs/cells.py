@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterator
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from importlib.util import find_spec
@@ -17,7 +18,7 @@ from fastlr._types import Layout, Source
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-_BLOCK = 1 << 20
+_BLOCK = 1 << 18  # rows that are coded at a time, to bound the memory
 _TICKS_PER_SECOND = {unit: 1000**i for i, unit in enumerate(["s", "ms", "us", "ns", "ps", "fs"])}
 
 
@@ -128,7 +129,7 @@ def read_cells(column: Any, place: str) -> Cells:
         if isinstance(cells, Coded) and not cells.categorical:
             return as_measured(cells) or cells
         return cells
-    except TypeError as error:
+    except (TypeError, OverflowError) as error:
         raise TypeError(f"{place} is not a column of numbers, dates or labels: {error}.") from None
 
 
@@ -211,17 +212,21 @@ def recode(codes: NDArray[Any], new_codes: Any) -> NDArray[np.signedinteger[Any]
     return recoded
 
 
+def _blocks(*chunks: Any) -> Iterator[Any]:
+    return (chunk[i : i + _BLOCK] for chunk in chunks for i in range(0, len(chunk), _BLOCK))
+
+
 def _joined(parts: Any, **flags: bool) -> Coded:
     """One coding from (codes, values) pairs for consecutive rows."""
     seen: dict[Any, int] = {}
     pieces = [
-        recode(codes, [-1 if _is_null(v) else seen.setdefault(v, len(seen)) for v in values])
+        recode(codes, [-1 if is_null(v) else seen.setdefault(v, len(seen)) for v in values])
         for codes, values in parts
     ]
     return Coded(np.concatenate(pieces or [np.empty(0, np.int8)]), list(seen), **flags)
 
 
-def _is_null(value: Any) -> bool:
+def is_null(value: Any) -> bool:
     if type(value) is str:
         return False
     absent = getattr(sys.modules.get("pandas"), "NA", None)
@@ -260,7 +265,7 @@ def _from_pandas(array: Any, pandas: Any) -> Cells:
         return _from_numpy(np.asarray(array))
     if pandas.api.types.infer_dtype(array) in ("floating", "mixed-integer-float", "decimal"):
         return Measured([Piece(array.to_numpy(na_value=np.nan).astype(float))])
-    blocks = (array[first : first + _BLOCK].factorize() for first in range(0, len(array), _BLOCK))
+    blocks = (block.factorize() for block in _blocks(array))
     parts = ((codes, values.tolist()) for codes, values in blocks)
     return _joined(parts, categorical=isinstance(dtype, pandas.PeriodDtype))
 
@@ -270,13 +275,8 @@ def _from_polars(series: Any, polars: Any) -> Cells:
     if dtype.is_nested():
         raise TypeError(f"its type is {dtype}")
     if dtype in (polars.String, polars.Categorical, polars.Enum):
-        declared = dtype == polars.Enum
-        if not declared:
-            series = series.cast(polars.String)
-            series = series.cast(polars.Enum(series.unique().drop_nulls()))
-        levels = series.dtype.categories.to_list()
-        codes = series.to_physical().cast(polars.Int32).fill_null(-1).to_numpy()
-        return Coded(recode(codes, range(len(levels))), levels, dtype != polars.String, declared)
+        parts = (_enumerated(block, polars) for block in _blocks(series))
+        return _joined(parts, categorical=dtype != polars.String, declared=dtype == polars.Enum)
     if dtype.is_decimal() or str(dtype).endswith("Int128"):
         series = series.cast(polars.Float64)
     elif dtype == polars.Time:
@@ -297,12 +297,21 @@ def _from_polars(series: Any, polars: Any) -> Cells:
     return Measured(pieces, getattr(dtype, "time_zone", None) is not None)
 
 
+def _enumerated(series: Any, polars: Any) -> tuple[NDArray[Any], list[Any]]:
+    if series.dtype != polars.Enum:
+        series = series.cast(polars.String)
+        series = series.cast(polars.Enum(series.unique().drop_nulls()))
+    codes = series.to_physical().cast(polars.Int32).fill_null(-1)
+    return codes.to_numpy(), series.dtype.categories.to_list()
+
+
 def _from_arrow(column: Any, arrow: Any) -> Cells:
     kind, types = column.type, arrow.types
     chunks = getattr(column, "chunks", [column]) or [arrow.nulls(0, kind)]
     if types.is_dictionary(kind):
         # The order of an unordered dictionary is an accident of the rows.
-        return _joined(map(_dictionary, chunks), categorical=True, declared=kind.ordered)
+        parts = map(_dictionary, _blocks(*chunks))
+        return _joined(parts, categorical=True, declared=kind.ordered)
     if types.is_nested(kind) or types.is_interval(kind):
         raise TypeError(f"its type is {kind}")
     if types.is_decimal(kind):
@@ -313,8 +322,7 @@ def _from_arrow(column: Any, arrow: Any) -> Cells:
     elif isinstance(kind, arrow.BaseExtensionType):
         return _from_numpy(column.to_pylist())
     elif types.is_null(kind) or not types.is_primitive(kind):
-        blocks = (c[i : i + _BLOCK] for c in chunks for i in range(0, len(c), _BLOCK))
-        return _joined(_dictionary(block.dictionary_encode()) for block in blocks)
+        return _joined(_dictionary(block.dictionary_encode()) for block in _blocks(*chunks))
     return Measured(list(map(_arrow_piece, chunks)), getattr(kind, "tz", None) is not None)
 
 

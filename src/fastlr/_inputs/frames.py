@@ -69,6 +69,8 @@ def open_table(data: Any, argument: str) -> Table:
     import narwhals.stable.v2 as nw
 
     data = nw.to_native(data, pass_through=True)
+    if hasattr(data, "__dask_graph__"):
+        data = data.compute()
     if hasattr(data, "set_levels"):  # a MultiIndex
         data = data.to_frame(index=False)
     arrow = sys.modules.get("pyarrow")
@@ -112,7 +114,7 @@ def _from_mapping(columns: Mapping[Any, Any], argument: str) -> Table:
 
 
 def _is_single(value: Any) -> bool:
-    return isinstance(value, str | bytes) or not hasattr(value, "__len__")
+    return isinstance(value, str | bytes) or not isinstance(value, Iterable)
 
 
 def _check_unique(names: Iterable[Any], argument: str) -> None:
@@ -131,8 +133,8 @@ def as_names(names: Any) -> list[str]:
 def resolve(given: Any, argument: str, X: Any) -> Any:
     """An argument beside X as a `Table` if it names columns or is tabular, and else as it was."""
     if isinstance(X, Table) and not X.flat:
-        single = isinstance(given, str) or (
-            isinstance(given, int | np.integer | tuple) and str(given) in X.getters
+        single = isinstance(given, str | int | np.integer) or (
+            isinstance(given, tuple) and str(given) in X.getters
         )
         if single or _are_names(given, X):
             names = [str(given)] if single else as_names(given)

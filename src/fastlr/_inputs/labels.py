@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def take_labels(X: Any, labels: Any, argument: str, *others: Any) -> tuple[Any, Table]:
     """X to pass on to `read`, without the columns that `labels` names, and those labels.
 
-    `labels` is a name, several names, a series, a table, or an array of one or two dimensions.
+    `labels` is a name, several names, a series, a table, an array, or a list of columns.
     `others` are y and the weights: any pandas index among them must match that of the labels.
     """
     X = open_table(X, "X") if is_tabular(X) else X
@@ -37,11 +37,17 @@ def take_labels(X: Any, labels: Any, argument: str, *others: Any) -> tuple[Any, 
 def _from_array(labels: Any, argument: str) -> Table:
     if not hasattr(labels, "__len__"):
         raise TypeError(f"{argument} needs a label for each row, not {labels!r:.40}.")
+    if isinstance(labels, list | tuple) and labels and _is_column(labels[0]):
+        return open_table(dict(enumerate(labels)), argument)
     if isinstance(labels, list | tuple) and labels and isinstance(labels[0], list | tuple):
         labels = np.array(labels, object)
     if getattr(labels, "ndim", 1) == 2:
         return open_table(dict(enumerate(labels.T)), argument)
     return one_column(labels, argument)
+
+
+def _is_column(value: Any) -> bool:
+    return isinstance(value, np.ndarray) or is_tabular(value)
 
 
 def encode_labels(

@@ -13,7 +13,7 @@ from unicodedata import normalize
 import numpy as np
 
 from fastlr._errors import listing
-from fastlr._inputs.cells import as_quantities
+from fastlr._inputs.cells import as_quantities, is_null
 from fastlr._inputs.frames import as_names
 from fastlr._inputs.terms import MOST_TERMS, polynomial_factors
 from fastlr._types import Column, Level, Schema
@@ -85,8 +85,7 @@ def read_categories(categories: Any) -> dict[str, tuple[Level, ...] | None]:
             )
         values = given.to_pylist() if hasattr(given, "to_pylist") else list(given)
         levels = tuple(as_levels(values))
-        absent = any(v is None or (isinstance(v, Real) and v != v) for v in values)
-        if not levels or absent or len(set(levels)) < len(levels):
+        if not levels or any(map(is_null, values)) or len(set(levels)) < len(levels):
             raise ValueError(
                 f"categories[{name!r}] must list each level once, and no missing value, "
                 f"but is {values!r:.200}."

@@ -20,7 +20,7 @@ from fastlr._inputs.arrays import (
     width_of,
 )
 from fastlr._inputs.cells import Cells, Coded, Measured, Piece, as_coded, as_measured, recode
-from fastlr._inputs.frames import Table, as_names, open_table, reserve, resolve
+from fastlr._inputs.frames import Table, as_names, one_column, open_table, reserve, resolve
 from fastlr._inputs.terms import array_schema
 from fastlr._types import Basis, Column, Columns, Layout, Level, Schema, Source
 
@@ -104,6 +104,8 @@ def read_table_like(
     names = [column.name for column in schema.columns]
     if _is_row(X, names):
         X = dict(zip(X.index, X, strict=True))
+    elif len(names) == 1 and schema.columns[0].kind != "numbers" and _is_vector(X):
+        X = one_column(X, "X")
     X, y, weights = _open(X, y, weights)
     sides = _read_sides(y, weights, drop_missing, schema)
     if isinstance(X, Table) and not X.named and len(names) == 1:
@@ -113,6 +115,11 @@ def read_table_like(
             open_table(dict.fromkeys(X.pandas_index), "X").require(names, "the fit needs")
         X = np.asarray(next(iter(X.getters.values()))())
     if not isinstance(X, Table):
+        if labelled := [column.name for column in schema.columns if column.kind == "labels"]:
+            raise TypeError(
+                f"The fit has the category {listing(labelled)}, so X must be a table or a dict of "
+                f"columns, not {type(X).__name__}."
+            )
         return sides.design(read_by_position(schema, X), schema, intercept)
     if not names:
         names = [name for name in X.getters if name not in X.reserved]
@@ -145,6 +152,10 @@ def _is_row(X: Any, names: Sequence[str]) -> bool:
     if not (names and hasattr(X, "iloc") and X.ndim == 1) or X.index.dtype.kind in "iu":
         return False
     return [str(X.name)] != names and all(name in X.index for name in names)
+
+
+def _is_vector(X: Any) -> bool:
+    return isinstance(X, list | np.ndarray) and np.ndim(X) == 1
 
 
 def _open(X: Any, y: Any, weights: Any) -> tuple[Any, Any, Any]:
