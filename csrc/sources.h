@@ -6,6 +6,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "dd.h"
 #include "fastlr.h"
 
 #define FLR_INLINE static inline __attribute__((always_inline))
@@ -128,19 +129,29 @@ FLR_INLINE flr_range flr_entries(const flr_source *source, ptrdiff_t line, flr_r
     return entries;
 }
 
+/* value * scale - centre, for a scale that is a power of two. */
+FLR_INLINE dd flr_centred(dd value, double scale, double centre) {
+    dd cell = dd_sum(value.hi * scale, -centre);
+    return value.lo == 0 ? cell : dd_sum(cell.hi, cell.lo + value.lo * scale);
+}
+
 /* Call visit(state, row, column, value) for each entry of a sparse source inside a rectangle, with
- * the row counted from the rectangle's top. */
+ * the row counted from the rectangle's top. The value's low half is what float64 rounds away. */
 FLR_INLINE void flr_visit_entries(const flr_source *source, flr_range rows, flr_range columns,
-                                  void (*visit)(void *, ptrdiff_t, ptrdiff_t, double),
-                                  void *state) {
+                                  void (*visit)(void *, ptrdiff_t, ptrdiff_t, dd), void *state) {
     bool by_rows = source->layout == FLR_CSR;
     flr_range lines = by_rows ? rows : columns;
+    flr_array values = source->values;
     for (ptrdiff_t line = lines.begin; line < lines.end; line++) {
         flr_range entries = flr_entries(source, line, by_rows ? columns : rows);
         for (ptrdiff_t e = entries.begin; e < entries.end; e++) {
             ptrdiff_t index = flr_index(source->indices, source->long_indices, e);
-            visit(state, (by_rows ? line : index) - rows.begin, by_rows ? index : line,
-                  flr_read(source->values.type, source->values.data + e * source->values.row_step));
+            const char *address = values.data + e * values.row_step;
+            dd value = dd_from(values.type == FLR_FLOAT64 ? flr_read(FLR_FLOAT64, address)
+                                                          : flr_read(values.type, address));
+            if (flr_outgrows_double(values.type))
+                value.lo = flr_read_remainder(values.type, address);
+            visit(state, (by_rows ? line : index) - rows.begin, by_rows ? index : line, value);
         }
     }
 }

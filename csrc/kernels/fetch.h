@@ -41,9 +41,13 @@ static bool is_double_run(const flr_array *array, const char *start, ptrdiff_t s
            (uintptr_t)start % sizeof(double) == 0;
 }
 
-static void put_entry(void *out, ptrdiff_t row, ptrdiff_t column, double value) {
+static void put_entry(void *out, ptrdiff_t row, ptrdiff_t column, dd value) {
     (void)column;
-    ((double *)out)[row] = value;
+    ((double *)out)[row] = value.hi;
+}
+
+static void put_remainder(void *out, ptrdiff_t row, ptrdiff_t column, dd value) {
+    put_entry(out, row, column, dd_from(value.lo));
 }
 
 /* Seconds, or what they round away. */
@@ -64,15 +68,19 @@ static void read_ticks(const flr_source *source, const char *start, const int64_
 static void read_column(const flr_source *source, ptrdiff_t column, ptrdiff_t row,
                         const int64_t *order, ptrdiff_t count, bool remainders, double *out) {
     const flr_array *values = &source->values, *mask = &source->mask;
-    bool quantities = source->layout == FLR_DENSE || source->layout == FLR_TICKS;
+    bool quantities =
+        source->layout == FLR_DENSE || source->layout == FLR_TICKS || flr_is_sparse(source);
     if (remainders && !(quantities && flr_outgrows_double(values->type))) {
         memset(out, 0, (size_t)count * sizeof *out);
         return;
     }
     if (flr_is_sparse(source)) {
         memset(out, 0, (size_t)count * sizeof *out);
-        flr_visit_entries(source, (flr_range){row, row + count}, (flr_range){column, column + 1},
-                          put_entry, out);
+        flr_range rows = {row, row + count}, columns = {column, column + 1};
+        if (remainders)
+            flr_visit_entries(source, rows, columns, put_remainder, out);
+        else
+            flr_visit_entries(source, rows, columns, put_entry, out);
         return;
     }
     const char *start = values->data + row * values->row_step;
@@ -177,11 +185,11 @@ static const char *address_of(const flr_design *design, const flr_source *source
            (variable - source->first_variable) * source->values.column_step;
 }
 
-static void flag_entry(void *flags, ptrdiff_t row, ptrdiff_t column, double value) {
+static void flag_entry(void *flags, ptrdiff_t row, ptrdiff_t column, dd value) {
     (void)column;
     double *flag = (double *)flags + row;
-    if (!isfinite(value) && !isinf(*flag))
-        *flag = fabs(value);
+    if (!isfinite(value.hi) && !isinf(*flag))
+        *flag = fabs(value.hi);
 }
 
 /* Vectors of `values` can be read up to `count`; zero times anything finite is zero. */
@@ -203,7 +211,8 @@ static void probe_rows(const flr_design *design, const flr_source *source, ptrdi
         const char *start = address_of(design, source, source->first_variable, row + i);
         if (!all_finite(start, values->type == FLR_FLOAT32, source->variables))
             for (ptrdiff_t j = 0; j < source->variables; j++)
-                flag_entry(flags, i, j, flr_read(values->type, start + j * values->column_step));
+                flag_entry(flags, i, j,
+                           dd_from(flr_read(values->type, start + j * values->column_step)));
     }
 }
 
@@ -215,7 +224,7 @@ static void probe_column(const flr_design *design, ptrdiff_t variable, ptrdiff_t
         const double *values = fetch(design, variable, row + done, length, scratch);
         if (!all_finite((const char *)values, false, length))
             for (ptrdiff_t i = 0; i < length; i++)
-                flag_entry(flags, done + i, variable, values[i]);
+                flag_entry(flags, done + i, variable, dd_from(values[i]));
     }
 }
 

@@ -45,6 +45,7 @@ const flr_kernels TABLE(FLR_ISA) = {
     .depth = DEPTH,
     .pack = pack,
     .fetch = fetch,
+    .fetch_remainders = fetch_remainders,
     .probe = probe,
     .roots = roots,
     .weigh = weigh,

@@ -57,6 +57,10 @@ typedef struct flr_kernels {
     const double *(*fetch)(const flr_design *design, ptrdiff_t variable, ptrdiff_t row,
                            ptrdiff_t count, double *scratch);
 
+    /* What `fetch` rounded away to give `values`, or NULL if nothing. */
+    const double *(*fetch_remainders)(const flr_design *design, ptrdiff_t variable, ptrdiff_t row,
+                                      ptrdiff_t count, const double *values, double *scratch);
+
     /* Per row: infinity if a variable is infinite, else NaN if one is missing, else zero. */
     void (*probe)(const flr_design *design, ptrdiff_t row, ptrdiff_t count, double *flags);
 

@@ -234,10 +234,42 @@ static void transpose_panel(flr_packer *packer, ptrdiff_t row, ptrdiff_t column,
         transpose_as(packer, views, *block, false, false);
 }
 
+typedef struct {
+    const flr_basis *basis;
+    const flr_block *block;
+    ptrdiff_t column;
+} scatter_state;
+
+static void scatter_entry(void *argument, ptrdiff_t row, ptrdiff_t column, dd value) {
+    const scatter_state *state = argument;
+    ptrdiff_t c = column - state->column;
+    dd_set(state->block->cells, c / LANES * state->block->panel_step + row * LANES + c % LANES,
+           flr_centred(value, state->basis->scale[column], state->basis->centre[column]));
+}
+
+/* Pack the whole panels of sparse terms that `block` starts with, and return their width. */
+static ptrdiff_t scatter_panels(const flr_packer *packer, ptrdiff_t row, ptrdiff_t column,
+                                const flr_block *block) {
+    const flr_design *design = packer->design;
+    ptrdiff_t available = design->model.features - column, first = design->first_row + row;
+    if (available < LANES || design->model.factors || !flr_is_sparse(design->sources))
+        return 0;
+    ptrdiff_t width = (available < block->columns ? available : block->columns) / LANES * LANES;
+    for (ptrdiff_t c = 0; c < width; c += LANES) {
+        vec centre = vec_load(packer->basis->centre + column + c), zero = {0};
+        for (ptrdiff_t r = 0, at = c / LANES * block->panel_step; r < block->rows; r++)
+            put(block->cells, at + r * LANES, block->cells.lo, zero, zero, centre);
+    }
+    scatter_state state = {packer->basis, block, column};
+    flr_visit_entries(design->sources, (flr_range){first, first + block->rows},
+                      (flr_range){column, column + width}, scatter_entry, &state);
+    return width;
+}
+
 static void pack(flr_packer *packer, ptrdiff_t row, ptrdiff_t column, const flr_block *block) {
     if (packer->design->model.factors && column < packer->design->model.terms)
         cache_features(packer, row, block->rows);
-    for (ptrdiff_t done = 0; done < block->columns;) {
+    for (ptrdiff_t done = scatter_panels(packer, row, column, block); done < block->columns;) {
         flr_block rest = {dd_tail(block->cells, done / LANES * block->panel_step), block->rows,
                           block->columns - done, block->panel_step};
         row_panels panels = find_panels(packer, row, rest.rows, column + done, rest.columns);

@@ -101,9 +101,24 @@ flr_status flr_cross_rows(flr_context *context, const flr_design *design, const 
 
 /* ---- sparse_*.c: the same passes for sparse terms ---- */
 
-/* Add the terms to a summary that is not yet normalized and has the other columns. */
+/* A target column of Z as stored, exactly. `scratch` holds twice `count` values. */
+static inline flr_vector flr_fetch_target(const flr_kernels *kernels, const flr_design *design,
+                                          ptrdiff_t column, ptrdiff_t row, ptrdiff_t count,
+                                          double *scratch) {
+    ptrdiff_t variable = flr_stored_variable(design, column);
+    const double *hi = kernels->fetch(design, variable, row, count, scratch);
+    const double *lo = kernels->fetch_remainders(design, variable, row, count, hi, scratch + count);
+    return (flr_vector){(double *)hi, (double *)lo};
+}
+
+/* Parts and long blocks of rows for walking the entries, each of which takes so many cycles. A part
+ * needs `bytes` for its result, and a worker `row_bytes` for each row of a block. */
+flr_parts flr_split_entries(const flr_context *context, const flr_design *design, double cycles,
+                            ptrdiff_t bytes, ptrdiff_t row_bytes, ptrdiff_t *block_rows);
+
+/* Fill an empty summary with sums, which are not yet normalized. */
 flr_status flr_summarize_entries(flr_context *context, const flr_design *design,
-                                 const flr_basis *basis, const flr_summary *summary);
+                                 const flr_basis *basis, flr_summary *summary);
 
 flr_status flr_sweep_entries(flr_context *context, const flr_design *design, const flr_basis *basis,
                              const flr_sweep *sweep);

@@ -27,7 +27,7 @@ bool flr_entries_are_few(const flr_design *design, ptrdiff_t size, ptrdiff_t lin
     return 12 * per_line * per_line < (double)size * (15 + (double)size / 16);
 }
 
-static void count_entry(void *argument, ptrdiff_t row, ptrdiff_t column, double value) {
+static void count_entry(void *argument, ptrdiff_t row, ptrdiff_t column, dd value) {
     (void)value;
     const slab *self = argument;
     self->ends[self->gains ? column - self->first_line : row]++;
@@ -38,16 +38,16 @@ static void put(const slab *self, ptrdiff_t line, ptrdiff_t index, ptrdiff_t row
     self->entries[self->ends[line]++] = (entry){root.hi == 0 ? root : dd_mul(cell, root), index};
 }
 
-static void put_entry(void *argument, ptrdiff_t row, ptrdiff_t column, double value) {
+static void put_entry(void *argument, ptrdiff_t row, ptrdiff_t column, dd value) {
     const slab *self = argument;
-    dd cell = dd_sum(value * self->basis->scale[column], -self->basis->centre[column]);
+    dd cell = flr_centred(value, self->basis->scale[column], self->basis->centre[column]);
     if (self->gains)
         put(self, column - self->first_line, row, row, dd_scale(cell, self->gains[column]));
     else
         put(self, row, column, row, cell);
 }
 
-FLR_INLINE void visit_slab(slab *self, void (*visit)(void *, ptrdiff_t, ptrdiff_t, double)) {
+FLR_INLINE void visit_slab(slab *self, void (*visit)(void *, ptrdiff_t, ptrdiff_t, dd)) {
     const flr_design *design = self->design;
     flr_range lines = {self->first_line, self->first_line + self->lines};
     flr_range rows = self->gains ? (flr_range){0, design->rows} : lines;
@@ -73,10 +73,9 @@ static void put_targets_and_one(const flr_kernels *kernels, slab *self, double *
     const flr_design *design = self->design;
     ptrdiff_t one = flr_width(&design->model) - 1;
     for (ptrdiff_t c = design->model.terms; c < one; c++) {
-        const double *y = kernels->fetch(design, flr_stored_variable(design, c), self->first_line,
-                                         self->lines, scratch);
+        flr_vector y = flr_fetch_target(kernels, design, c, self->first_line, self->lines, scratch);
         for (ptrdiff_t r = 0; r < self->lines; r++)
-            put_entry(self, r, c, y[r]);
+            put_entry(self, r, c, dd_get(y, r));
     }
     for (ptrdiff_t r = 0; r < self->lines; r++)
         put(self, r, one, r, dd_from(1));
@@ -106,7 +105,7 @@ flr_status flr_cross_entries(flr_context *context, const flr_design *design, con
     self.ends = FLR_TAKE(context, ptrdiff_t, most_lines);
     self.entries = FLR_TAKE(context, entry, SLAB_ENTRIES);
     self.roots = flr_take_vector(context, gains ? design->rows : most_lines, true);
-    double *scratch = FLR_TAKE(context, double, most_lines);
+    double *scratch = FLR_TAKE(context, double, 2 * most_lines);
     FLR_TRY(context->status);
     double root_scale = moments->basis.root_scale;
     moments->rows = moments->dropped = 0;

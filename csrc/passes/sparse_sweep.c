@@ -1,64 +1,33 @@
-/* Sweeps and summaries over the stored entries of sparse terms. Centring stays implicit. */
+/* Sweeps over the stored entries of sparse terms. Centring stays implicit. */
 #include "passes.h"
 
-/* Rows of compressed columns are found by a search in every column, so they come in long blocks. */
-static ptrdiff_t block_rows(const flr_design *design) {
-    return flr_min(design->rows + 1, design->sources->layout == FLR_CSR ? FLR_MOST_ROWS : 1 << 18);
+enum {
+    CSR_BLOCK_ROWS = 1 << 13, /* long enough that one vector at a time holds the cache */
+    CSC_BLOCK_ROWS = 1 << 19,
+    ENTRIES_A_SEARCH = 128,
+    SCRATCH_BUDGET = 36 << 20, /* bytes for the blocks of all workers */
+};
+
+flr_parts flr_split_entries(const flr_context *context, const flr_design *design, double cycles,
+                            ptrdiff_t bytes, ptrdiff_t row_bytes, ptrdiff_t *block_rows) {
+    const flr_source *source = design->sources;
+    double per_row = (double)flr_entry_count(source) / (double)(source->rows + 1);
+    ptrdiff_t longest = CSR_BLOCK_ROWS, shortest = FLR_MOST_ROWS;
+    if (source->layout == FLR_CSC) {
+        /* A block is found by a search in every column, which enough entries must repay. */
+        double repaying = ENTRIES_A_SEARCH * (double)source->variables / (per_row + 1);
+        longest = (ptrdiff_t)fmin(fmax(repaying, CSR_BLOCK_ROWS), CSC_BLOCK_ROWS);
+        shortest = flr_min(flr_min((ptrdiff_t)repaying, longest - 1), design->rows / 2) + 1;
+    }
+    flr_parts parts = flr_split_rows(context, design->rows, shortest, 8 + cycles * per_row, bytes);
+    *block_rows = flr_min(longest, parts.rows + 1);
+    parts.workers =
+        (int)flr_min(parts.workers, flr_max(1, SCRATCH_BUDGET / (*block_rows * row_bytes)));
+    return parts;
 }
 
 static flr_range stored_rows(const flr_design *design, ptrdiff_t row, ptrdiff_t count) {
     return (flr_range){design->first_row + row, design->first_row + row + count};
-}
-
-/* ---- Summary ---- */
-
-typedef struct {
-    const flr_basis *basis;
-    const flr_summary *summary;
-    double *roots, *stored_shares, share;
-    ptrdiff_t *stored_rows;
-} summary_state;
-
-static void fold(const flr_summary *summary, ptrdiff_t column, double cell, double share) {
-    summary->low[column] = fmin(summary->low[column], cell);
-    summary->high[column] = fmax(summary->high[column], cell);
-    summary->mean[column] += share * cell;
-    summary->mean_square[column] += share * cell * cell;
-}
-
-static void summarize_entry(void *argument, ptrdiff_t row, ptrdiff_t column, double value) {
-    const summary_state *state = argument;
-    if (state->roots[row] == 0)
-        return;
-    double share = state->roots[row] * state->roots[row] * state->share;
-    fold(state->summary, column, value * state->basis->scale[column] - state->basis->centre[column],
-         share);
-    state->stored_shares[column] += share;
-    state->stored_rows[column]++;
-}
-
-flr_status flr_summarize_entries(flr_context *context, const flr_design *design,
-                                 const flr_basis *basis, const flr_summary *summary) {
-    ptrdiff_t terms = design->model.terms, length = block_rows(design), dropped = 0;
-    summary_state state = {basis,
-                           summary,
-                           FLR_TAKE(context, double, length),
-                           FLR_ZEROS(context, double, terms),
-                           1 / (double)design->rows,
-                           FLR_ZEROS(context, ptrdiff_t, terms)};
-    for (ptrdiff_t row = 0; row < design->rows && !flr_stopped(context, 0); row += length) {
-        ptrdiff_t count = flr_min(length, design->rows - row);
-        context->kernels->roots(design, basis->root_scale, row, count,
-                                (flr_vector){state.roots, NULL}, &dropped);
-        flr_visit_entries(design->sources, stored_rows(design, row, count), (flr_range){0, terms},
-                          summarize_entry, &state);
-    }
-    FLR_TRY(context->status);
-    double total = summary->mean[flr_width(&design->model) - 1];
-    for (ptrdiff_t c = 0; c < terms; c++)
-        if (state.stored_rows[c] < summary->rows)
-            fold(summary, c, -basis->centre[c], fmax(0, total - state.stored_shares[c]));
-    return FLR_OK;
 }
 
 /* ---- Products of the stored values with a vector ---- */
@@ -67,59 +36,71 @@ typedef struct {
     flr_vector in, out;
 } product_state;
 
-static void add_to_row(void *argument, ptrdiff_t row, ptrdiff_t column, double value) {
+static void add_to_row(void *argument, ptrdiff_t row, ptrdiff_t column, dd value) {
     const product_state *state = argument;
-    dd_add_to(state->out, row, dd_mul(dd_from(value), dd_get(state->in, column)));
+    dd_add_to(state->out, row, dd_mul(value, dd_get(state->in, column)));
 }
 
 /* An absent row has a factor of zero, and may hold anything. */
-static void add_to_column(void *argument, ptrdiff_t row, ptrdiff_t column, double value) {
+static void add_to_column(void *argument, ptrdiff_t row, ptrdiff_t column, dd value) {
     const product_state *state = argument;
     if (state->in.hi[row] != 0)
-        dd_add_to(state->out, column, dd_mul(dd_from(value), dd_get(state->in, row)));
+        dd_add_to(state->out, column, dd_mul(value, dd_get(state->in, row)));
 }
 
-FLR_INLINE void multiply_lines(flr_source source, flr_range rows, bool transposed, bool masked,
-                               const double *in, double *out) {
+FLR_INLINE void multiply_lines(flr_source source, flr_type type, bool long_indices, flr_range rows,
+                               bool transposed, const double *restrict in, double *restrict out) {
     bool by_rows = source.layout == FLR_CSR;
     flr_range columns = {0, source.variables};
     flr_range lines = by_rows ? rows : columns, across = by_rows ? columns : rows;
-    for (ptrdiff_t line = lines.begin; line < lines.end; line++) {
-        flr_range entries = flr_entries(&source, line, across);
-        double sum = by_rows == transposed ? in[line - lines.begin] : 0;
-        for (ptrdiff_t e = entries.begin; e < entries.end; e++) {
-            ptrdiff_t i = flr_index(source.indices, source.long_indices, e) - across.begin;
-            double value =
-                flr_read(source.values.type, source.values.data + e * source.values.row_step);
+    ptrdiff_t step = source.values.row_step;
+    for (ptrdiff_t line = 0; line < lines.end - lines.begin; line++) {
+        flr_range entries = flr_entries(&source, lines.begin + line, across);
+        const char *value = source.values.data + entries.begin * step;
+        double factor = by_rows == transposed ? in[line] : 0, sum = 0;
+        if (by_rows && transposed && factor == 0)
+            continue;
+        for (ptrdiff_t e = entries.begin; e < entries.end; e++, value += step) {
+            ptrdiff_t i = flr_index(source.indices, long_indices, e) - across.begin;
             if (by_rows == transposed)
-                out[i] += masked && sum == 0 ? 0 : value * sum;
-            else
-                sum += masked && in[i] == 0 ? 0 : value * in[i];
+                out[i] += flr_read(type, value) * factor;
+            else if (by_rows || in[i] != 0)
+                sum += flr_read(type, value) * in[i];
         }
         if (by_rows != transposed)
-            out[line - lines.begin] += sum;
+            out[line] += sum;
     }
 }
 
+/* The same call in every branch, so that each is compiled for its constants. */
+FLR_INLINE void multiply_as(flr_source source, flr_type type, flr_range rows, bool transposed,
+                            const double *in, double *out) {
+    if (source.layout == FLR_CSR && source.long_indices)
+        multiply_lines(source, type, true, rows, transposed, in, out);
+    else if (source.layout == FLR_CSR)
+        multiply_lines(source, type, false, rows, transposed, in, out);
+    else if (source.long_indices)
+        multiply_lines(source, type, true, rows, transposed, in, out);
+    else
+        multiply_lines(source, type, false, rows, transposed, in, out);
+}
+
 /* out += X in, or X' in, over some rows. */
-static void multiply(const flr_design *design, flr_range rows, bool transposed, flr_vector in,
-                     flr_vector out) {
+FLR_INLINE void multiply(const flr_design *design, flr_range rows, bool transposed, flr_vector in,
+                         flr_vector out) {
     flr_source source = *design->sources;
-    bool masked = transposed && flr_has_row_weights(design);
     product_state state = {in, out};
-    if (out.lo && transposed) {
-        flr_visit_entries(&source, rows, (flr_range){0, source.variables}, add_to_column, &state);
-    } else if (out.lo) {
-        flr_visit_entries(&source, rows, (flr_range){0, source.variables}, add_to_row, &state);
-    } else if (source.values.type == FLR_FLOAT64 && !source.long_indices && !masked) {
-        /* The same call as below, compiled for SciPy's default types. */
-        if ((source.layout == FLR_CSR) == transposed)
-            multiply_lines(source, rows, source.layout == FLR_CSR, false, in.hi, out.hi);
-        else
-            multiply_lines(source, rows, source.layout != FLR_CSR, false, in.hi, out.hi);
-    } else {
-        multiply_lines(source, rows, transposed, masked, in.hi, out.hi);
-    }
+    if (out.lo)
+        flr_visit_entries(&source, rows, (flr_range){0, source.variables},
+                          transposed ? add_to_column : add_to_row, &state);
+    else if (source.values.type == FLR_FLOAT64)
+        multiply_as(source, FLR_FLOAT64, rows, transposed, in.hi, out.hi);
+    else if (source.values.type == FLR_FLOAT32)
+        multiply_as(source, FLR_FLOAT32, rows, transposed, in.hi, out.hi);
+    else if (source.values.type == FLR_INT64)
+        multiply_as(source, FLR_INT64, rows, transposed, in.hi, out.hi);
+    else
+        multiply_as(source, source.values.type, rows, transposed, in.hi, out.hi);
 }
 
 /* ---- Sweep ---- */
@@ -134,7 +115,7 @@ typedef struct {
     double *factors;    /* the vector, for the variables as stored */
     dd constant;        /* and what it adds to every row */
     flr_vector sums;    /* parts x (width + 1): the gradient as stored, then the square */
-    flr_vector scratch; /* workers x 3 x block_rows */
+    flr_vector scratch; /* workers x 4 x block_rows */
 } sparse_job;
 
 /* The product with a value, in the precision of `like`. */
@@ -160,10 +141,8 @@ static void sweep_block(const sparse_job *job, ptrdiff_t row, ptrdiff_t count, f
         multiply(design, stored_rows(design, row, count), false, (flr_vector){job->factors, NULL},
                  products);
         for (ptrdiff_t c = terms; c < one; c++) {
-            const double *y =
-                kernels->fetch(design, flr_stored_variable(design, c), row, count, column);
-            kernels->add_multiple(dd_from(job->factors[c]), (flr_vector){(double *)y, NULL},
-                                  products, count);
+            flr_vector y = flr_fetch_target(kernels, design, c, row, count, column);
+            kernels->add_multiple(dd_from(job->factors[c]), y, products, count);
         }
         for (ptrdiff_t r = 0; weighted && r < count; r++)
             dd_set(products, r,
@@ -181,12 +160,15 @@ static void sweep_block(const sparse_job *job, ptrdiff_t row, ptrdiff_t count, f
         dd_set(products, r, times(dd_get(products, r), dd_get(roots, r), roots));
     multiply(design, stored_rows(design, row, count), true, products, sums);
     for (ptrdiff_t c = terms; c <= one; c++) {
-        const double *y =
-            c < one ? kernels->fetch(design, flr_stored_variable(design, c), row, count, column)
-                    : NULL;
+        flr_vector y =
+            c < one ? flr_fetch_target(kernels, design, c, row, count, column) : (flr_vector){0};
+        flr_vector present = {column, y.lo};
         for (ptrdiff_t r = 0; r < count; r++)
-            column[r] = !y ? 1 : products.hi[r] == 0 ? 0 : y[r];
-        dd_add_to(sums, c, kernels->dot((flr_vector){column, NULL}, products, count));
+            dd_set(present, r,
+                   !y.hi                 ? dd_from(1)
+                   : products.hi[r] == 0 ? dd_from(0)
+                                         : dd_get(y, r));
+        dd_add_to(sums, c, kernels->dot(present, products, count));
     }
 }
 
@@ -198,7 +180,7 @@ static void sweep_part(void *argument, ptrdiff_t part, int worker) {
     for (ptrdiff_t row = part * job->parts.rows; row < end && !flr_stopped(job->context, worker);
          row += job->block_rows)
         sweep_block(job, row, flr_min(job->block_rows, end - row),
-                    dd_tail(job->scratch, worker * 3 * job->block_rows), sums);
+                    dd_tail(job->scratch, worker * 4 * job->block_rows), sums);
 }
 
 static void load_vector(sparse_job *job, const double *vector) {
@@ -236,14 +218,12 @@ flr_status flr_sweep_entries(flr_context *context, const flr_design *design, con
     bool precise = sweep->precise;
     for (ptrdiff_t c = 0; c < job.width - 1; c++)
         precise |= fabs(basis->centre[c]) > 256;
-    double row_cycles =
-        8 + 8 * (double)flr_entry_count(design->sources) / (double)(design->sources->rows + 1);
-    job.parts = flr_split_rows(context, design->rows, FLR_MOST_ROWS, row_cycles * (precise ? 6 : 1),
-                               (job.width + 1) * 8 * (1 + precise));
-    job.block_rows = flr_min(block_rows(design), job.parts.rows + 1);
+    ptrdiff_t size = (ptrdiff_t)sizeof(double) * (1 + precise);
+    job.parts = flr_split_entries(context, design, precise ? 48 : 8, (job.width + 1) * size,
+                                  4 * size, &job.block_rows);
     job.factors = FLR_TAKE(context, double, job.width);
     job.sums = flr_take_vector(context, job.parts.count * (job.width + 1), precise);
-    job.scratch = flr_take_vector(context, job.parts.workers * 3 * job.block_rows, precise);
+    job.scratch = flr_take_vector(context, job.parts.workers * 4 * job.block_rows, precise);
     FLR_TRY(context->status);
     for (job.vector = 0; job.vector < sweep->count; job.vector++) {
         if (sweep->vectors)

@@ -5,7 +5,7 @@ typedef struct {
     flr_context *context;
     flr_readers readers;
     flr_parts parts;
-    ptrdiff_t first_column, columns, step, block_rows, block_columns;
+    ptrdiff_t columns, step, block_rows, block_columns;
     double *arrays; /* parts x 4 x step */
 } summary_job;
 
@@ -48,7 +48,7 @@ static void summarize_part(void *argument, ptrdiff_t part, int worker) {
         for (ptrdiff_t c = 0; c < job->columns; c += job->block_columns) {
             flr_summary own = view(arrays + c, job->step);
             reader->block.columns = flr_min(job->block_columns, job->columns - c);
-            reader->kernels->pack(&reader->packer, row, job->first_column + c, &reader->block);
+            reader->kernels->pack(&reader->packer, row, c, &reader->block);
             reader->kernels->summarize(&reader->block, shares, &own);
         }
         row = next;
@@ -57,18 +57,11 @@ static void summarize_part(void *argument, ptrdiff_t part, int worker) {
     }
 }
 
-flr_status flr_summarize(flr_context *context, const flr_design *design, const flr_basis *basis,
-                         flr_summary *summary) {
-    ptrdiff_t width = flr_width(&design->model), one = width - 1;
-    double *arrays = FLR_TAKE(context, double, 4 * width);
-    flr_mark mark = flr_set_mark(context);
-    summary_job job = {.context = context};
-    job.first_column = flr_has_sparse_terms(design) ? design->model.terms : 0;
-    job.columns = width - job.first_column;
+static flr_status summarize_blocks(flr_context *context, const flr_design *design,
+                                   const flr_basis *basis, flr_summary *summary) {
+    summary_job job = {.context = context, .columns = flr_width(&design->model)};
     job.step = flr_round_up(job.columns, 8);
     flr_streaming_block(design, job.columns, &job.block_rows, &job.block_columns);
-    if (flr_has_sparse_terms(design))
-        job.block_rows = FLR_MOST_ROWS;
     job.parts = flr_split_rows(context, design->rows, job.block_rows, (double)job.columns + 2,
                                4 * 8 * job.step);
     job.readers = flr_open_readers(context, design, basis, job.parts.workers, job.block_rows,
@@ -77,22 +70,31 @@ flr_status flr_summarize(flr_context *context, const flr_design *design, const f
     FLR_TRY(context->status);
     FLR_TRY(flr_parallel_for(context, job.parts.count, job.readers.count, summarize_part, &job));
 
-    *summary = empty(arrays, width);
     for (ptrdiff_t part = 0; part < job.parts.count; part++) {
         flr_summary own = view(job.arrays + part * (4 * job.step + FLR_GAP), job.step);
-        for (ptrdiff_t c = 0, at = job.first_column; c < job.columns; c++, at++) {
-            summary->low[at] = own.low[c] < summary->low[at] ? own.low[c] : summary->low[at];
-            summary->high[at] = own.high[c] > summary->high[at] ? own.high[c] : summary->high[at];
-            summary->mean[at] += own.mean[c];
-            summary->mean_square[at] += own.mean_square[c];
+        for (ptrdiff_t c = 0; c < job.columns; c++) {
+            summary->low[c] = own.low[c] < summary->low[c] ? own.low[c] : summary->low[c];
+            summary->high[c] = own.high[c] > summary->high[c] ? own.high[c] : summary->high[c];
+            summary->mean[c] += own.mean[c];
+            summary->mean_square[c] += own.mean_square[c];
         }
     }
     for (int w = 0; w < job.readers.count; w++) {
         summary->rows += job.readers.each[w].present;
         summary->dropped += job.readers.each[w].dropped;
     }
-    if (job.first_column)
-        FLR_TRY(flr_summarize_entries(context, design, basis, summary));
+    return FLR_OK;
+}
+
+flr_status flr_summarize(flr_context *context, const flr_design *design, const flr_basis *basis,
+                         flr_summary *summary) {
+    ptrdiff_t width = flr_width(&design->model), one = width - 1;
+    double *arrays = FLR_TAKE(context, double, 4 * width);
+    FLR_TRY(context->status);
+    *summary = empty(arrays, width);
+    flr_mark mark = flr_set_mark(context);
+    FLR_TRY(flr_has_sparse_terms(design) ? flr_summarize_entries(context, design, basis, summary)
+                                         : summarize_blocks(context, design, basis, summary));
     flr_release(context, mark);
 
     double total = summary->mean[one], inverse = total == 0 ? 0 : 1 / total;

@@ -22,7 +22,7 @@ def read_sparse(matrix: Any, one_row_of: int) -> list[Source]:
     elif matrix.ndim != 2:
         raise ValueError(f"X needs one or two dimensions, but has {matrix.ndim}.")
     if matrix.format not in ("csr", "csc"):
-        matrix = _rebuilt(matrix).tocsr()
+        matrix = _to_csr(matrix)
     values = as_numbers(matrix.data, "X")
     lines, length = matrix.shape if matrix.format == "csr" else matrix.shape[::-1]
     starts, indices = _checked_indices(matrix, lines, length, len(values))
@@ -35,17 +35,23 @@ def read_sparse(matrix: Any, one_row_of: int) -> list[Source]:
     return [Source(values, matrix.shape, layout, starts=starts, indices=indices)]
 
 
-def _rebuilt(matrix: Any) -> Any:
+def _to_csr(matrix: Any) -> Any:
     """SciPy's converters trust the indices too, but its constructors and check_format do not."""
     try:
         if matrix.format == "coo":
-            return type(matrix)((matrix.data, (matrix.row, matrix.col)), shape=matrix.shape)
-        if matrix.format == "bsr":
+            matrix = type(matrix)((matrix.data, (matrix.row, matrix.col)), shape=matrix.shape)
+        elif matrix.format == "dia":
+            matrix = type(matrix)((matrix.data, matrix.offsets), shape=matrix.shape)
+        elif matrix.format == "bsr":
             matrix = matrix.copy()
             matrix.check_format()
+        elif matrix.format == "lil":
+            counts = list(map(len, matrix.rows))
+            if len(counts) != matrix.shape[0] or counts != list(map(len, matrix.data)):
+                raise ValueError("rows and data must hold lists of equal length for each row")
     except ValueError as error:
         raise ValueError(f"X is a malformed sparse array: {error}.") from None
-    return matrix
+    return matrix.tocsr()
 
 
 def _checked_indices(
