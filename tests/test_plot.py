@@ -1,0 +1,96 @@
+"""The plots show the right numbers."""
+
+import io
+import sys
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose, assert_array_equal
+from reference import waves
+
+import fastlr
+from fastlr import gradient_descent, plot
+
+i, a, b, e = waves(50)
+x, y = a + 2, 2 * a + b + 5
+
+
+@pytest.fixture
+def ax():
+    return Figure().subplots()
+
+
+def test_costs_have_a_curve_for_each_run_and_target(ax):
+    runs = [gradient_descent(x, y, learning_rate=0.1), gradient_descent(x, np.c_[y, 2 * x])]
+    assert plot.costs(runs, ax=ax) is ax
+    labels = ["rate 0.1", "automatic steps, target 0", "automatic steps, target 1"]
+    assert [line.get_label() for line in ax.lines] == labels
+    for line, costs in zip(ax.lines, [runs[0].costs, *runs[1].costs.T], strict=True):
+        assert_array_equal(line.get_ydata(), costs)
+    assert ax.get_yscale() == "log"
+
+
+def test_contours_are_level_sets_of_the_cost(ax):
+    options = {"weights": i, "ridge": 30.0}
+    run = gradient_descent(x, y, learning_rate=0.1, max_iter=9, tol=0, keep_path=True, **options)
+    assert plot.contours(run, x, y, ax=ax, **options) is ax
+    path, _, minimum = ax.lines
+    assert_array_equal(path.get_xydata(), run.path)
+    assert_allclose(minimum.get_xydata()[0], fastlr.fit(x, y, **options).theta)
+    (drawn,) = ax.collections
+    for level, line in zip(drawn.levels, drawn.get_paths(), strict=True):
+        intercept, slope = line.vertices.T
+        errors = intercept[:, None] + slope[:, None] * x - y
+        assert_allclose((errors**2 @ i + 30 * slope**2) / (2 * i.sum()), level, rtol=2e-3)
+    with pytest.raises(ValueError, match="Pass the same X, y, weights and ridge"):
+        plot.contours(run, x, y, ax=ax)
+
+
+def test_column_names_stay_text(ax):
+    table = pd.DataFrame({r"$\oops$": a, "_b": b, "y": y})
+    run = gradient_descent(table, "y", intercept=False, keep_path=True)
+    plot.contours(run, table, "y", ax=ax).figure.savefig(io.BytesIO())
+    assert (ax.get_xlabel(), ax.get_ylabel()) == run.names
+
+
+@pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize("target", ["y", ["y"]])
+def test_residuals(table, target, ax):
+    data = table({"x": x, "y": [None, *y[1:].tolist()]})
+    assert plot.residuals(fastlr.fit(data, target, missing="drop"), data, target, ax=ax) is ax
+    fitted = np.polyval(np.polyfit(x[1:], y[1:], 1), x[1:])
+    points = np.ma.compress_rows(np.ma.masked_invalid(ax.collections[0].get_offsets()))
+    assert_allclose(points, np.c_[fitted, y[1:] - fitted], atol=1e-12)
+
+
+def test_what_cannot_be_drawn(ax):
+    with pytest.raises(TypeError, match="result of gradient_descent, not a Fit"):
+        plot.costs(fastlr.fit(x, y), ax=ax)
+    with pytest.raises(ValueError, match="keep_path=True"):
+        plot.contours(gradient_descent(x, y), x, y, ax=ax)
+    with pytest.raises(ValueError, match="two parameters"):
+        plot.contours(gradient_descent(np.c_[a, b], y, keep_path=True), np.c_[a, b], y, ax=ax)
+    with pytest.raises(ValueError, match=r"y has shape \(49,\)"):
+        plot.residuals(fastlr.fit(x, y), x, y[1:], ax=ax)
+
+
+def test_a_missing_matplotlib_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
+    with pytest.raises(ImportError, match="matplotlib, which comes with fastlr's 'plot' extra"):
+        plot.costs(gradient_descent(x, y))
+
+
+def test_the_house_prices_example(run_python, tmp_path, pytestconfig):
+    script, picture = pytestconfig.rootpath / "examples/house_prices.py", tmp_path / "houses.png"
+    code = f"""
+        import runpy, sys
+        sys.argv[1:] = ["--plot", {str(picture)!r}]
+        runpy.run_path({str(script)!r}, run_name="__main__")
+    """
+    prices = [line.split()[-1] for line in run_python(code).splitlines() if "sells for" in line]
+    assert prices == prices[:1] * 3
+    assert picture.read_bytes().startswith(b"\x89PNG")
