@@ -176,6 +176,14 @@ def numpy_descent(p: Problem) -> Call:
     return descend
 
 
+def _solved_by(solver: str, p: Problem) -> Call:
+    return lambda: fastlr.fit(p.X, p.y, solver=solver).coef
+
+
+by_normal_equation = Contender("fastlr", partial(_solved_by, "normal"), with_intercept)
+by_descent = Contender('fastlr, solver="gd"', partial(_solved_by, "gd"), with_intercept)
+
+
 # Polynomials, statistics and ridge
 
 RIDGES = np.geomspace(1e-2, 1e4, 20)

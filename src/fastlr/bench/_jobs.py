@@ -83,6 +83,10 @@ JOBS = [
     duel("descent {}, 1,500 steps", TALL, c.descent, c.numpy_descent, 500),
     on(data.single_precision, duel("fit {}, float32", (60_000, 12_000), c.fit, c.scipy_lsqr, 1.5)),
     on(data.sparse, duel("sparse {}", (1_000_000, 100_000), c.fit, c.scipy_lsqr, 2)),
+    *(
+        Job("both methods {}", (30_000, n), (c.by_normal_equation, c.by_descent))
+        for n in (100, 300, 1_000, 3_000, 10_000)
+    ),
     on(data.cubic, duel("degree 3, {}", (200_000, 8), c.cubic, c.scikit_learn_cubic, 15)),
     on(data.column_major, duel("pandas frame {}", TALL, c.pandas_frame, c.plain_array, 1 / 1.3)),
     on(data.column_major, duel("Polars frame {}", TALL, c.polars_frame, c.plain_array, 1 / 1.3)),
