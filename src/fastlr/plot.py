@@ -188,5 +188,5 @@ def _observed(X: Any, y: Any) -> Floats:
     elif isinstance(y, list | tuple) and y and all(isinstance(name, str) for name in y):
         return np.column_stack([_observed(X, name) for name in y])
     if np.ma.isMaskedArray(y):
-        y = y.astype(float).filled(np.nan)
+        y = np.ma.filled(y.astype(float), np.nan)
     return np.asarray(y, dtype=float)

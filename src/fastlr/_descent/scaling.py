@@ -109,7 +109,8 @@ class Scaling:
         uncentred = np.ldexp(np.roll(theta, -1), exponent - np.append(self.exponents, 0))
         model = self.model._replace(targets=1)
         back = Basis.plain(len(scale))._replace(centre=-centre)
-        return np.roll(_fastlr.coefficients(model, back, uncentred[None])[0], -1)
+        relation: Floats = np.roll(_fastlr.coefficients(model, back, uncentred[None])[0], -1)
+        return relation
 
 
 def _uncentred(basis: Basis, features: int) -> Basis:
