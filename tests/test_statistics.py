@@ -331,6 +331,11 @@ def test_only_identified_coefficients_have_errors(cov, name):
     assert np.isnan(model.interval(broken)).all()
 
 
+def test_a_float32_column_does_not_blur_the_dependencies_of_others():
+    table = pd.DataFrame({"a": a, "shifted": a + 1e-6, "b": np.float32(b)})
+    assert np.isnan(fastlr.fit(table, e).stderr).tolist() == [True, True, True, False]
+
+
 @pytest.mark.parametrize("cov", ["HC2", "HC3"])
 def test_a_row_of_leverage_one_costs_only_its_own_coefficient(cov):
     X, y = np.c_[a, i == 7], 2 * a + e

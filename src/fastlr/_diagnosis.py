@@ -31,7 +31,11 @@ def involved(solution: Solution) -> np.ndarray:
     # What each raw coefficient would be if nothing cancelled.
     gross = _fastlr.coefficients(model, plain._replace(centre=-abs(centre)), abs(relations))
     gross[:, 0] += 1
-    matters: np.ndarray = abs(raw) > 64 * basis.epsilon[: model.features].max(initial=0) * gross
+    epsilons = basis.epsilon[: model.features]
+    if model.factors is not None:
+        epsilons = np.append(epsilons, 0)[model.factors].max(axis=1)
+    coarsest = (epsilons * (relations[:, :-1] != 0)).max(axis=1, initial=0, keepdims=True)
+    matters: np.ndarray = abs(raw) > 64 * coarsest * gross
     return matters
 
 
