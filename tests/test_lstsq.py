@@ -33,7 +33,7 @@ def exact_singular_values(a):
         return np.array(mpmath.svd_r(mpmath.matrix(a.tolist()), compute_uv=False), float).ravel()
 
 
-SHAPES = [(1, 1), (5, 1), (1, 5), (4, 4), (3, 7), (100, 5), (90, 16), (90, 17), (20, 150)]
+SHAPES = [(1, 1), (5, 1), (1, 5), (4, 4), (3, 7), (100, 5), (90, 22), (90, 23), (20, 150)]
 SHAPES += [(3000, 40), (30, 400), (0, 3), (3, 0), (0, 0)]
 
 
@@ -195,6 +195,23 @@ def test_few_rows_and_columns_far_apart(n, large):
     assert rank == 5
     assert correct_digits(x, exact_fit(a, b, intercept=False)) >= 12
     assert_allclose(s, exact_singular_values(a), rtol=1e-6)
+
+
+@pytest.mark.parametrize("cond", [300, 990, 1100, 1e6])
+@pytest.mark.parametrize(("m", "n", "k"), [(6, 9, 1), (12, 40, 1), (12, 12, 10)])
+def test_either_side_of_the_hand_over_to_lapack(cond, m, n, k):
+    left, right = np.linalg.qr(normal(m, m))[0], np.linalg.qr(normal(n, m, seed=1))[0]
+    a = left * np.geomspace(1, 1 / cond, m) @ right.T
+    for b in normal(m, k), a @ normal(n, k):
+        assert correct_digits(fastlr.lstsq(a, b)[0], exact_fit(a, b, intercept=False)) >= 12
+
+
+def test_a_column_that_drowns_out_the_rest_needs_an_rcond():
+    a = normal(5, 3000)
+    a[:, 7] *= 1e20
+    with pytest.raises(ValueError, match=r"'x7'.*Rescale"):
+        fastlr.lstsq(a, np.ones(5))
+    assert_as_numpy(a, np.ones(5), 1e-10)
 
 
 @pytest.mark.parametrize("cond", [1e2, 2e4, 1e8])

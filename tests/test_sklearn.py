@@ -129,6 +129,8 @@ def test_bad_input_is_refused(kind):
         kind().fit(X, np.ma.masked_greater(y, 5))
     with pytest.raises(ValueError, match="Negative values"):
         kind().fit(X, y, weights - 1)
+    with pytest.raises(ValueError, match="1D array or scalar"):
+        kind().fit(X, y, weights[:, None])
     with pytest.raises(ValueError, match="fit_intercept"):
         kind(fit_intercept="yes").fit(X, y)
     X[7, 2] = np.nan

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 _LAPACK_EPSILON = 2.0**-53
 # Up to this condition LAPACK gets 12 digits of a solution that leaves no residual.
 _LAPACK_CONDITION = 1e3
+_NARROW = 200  # up to here the core solves few rows through the larger gram of the columns
+_SMALL_COPY = 1 << 22  # cells
 # A gram's singular vectors err by its rounding, relative to the gap between squares at the cut.
 _CLEAR_GAP = 1e-4
 # Past this condition a double-double gram no longer holds six digits of its least singular value.
@@ -141,7 +143,8 @@ def _solve(a: Array, b: Array, rcond: float | None) -> Result:
     if rcond is not None and rank and s[rank - 1] <= rcond * s[0]:
         rank = int(np.count_nonzero(s > rcond * s[0]))
         gap = (s[rank - 1] / s[0]) ** 2 - (s[rank] / s[0]) ** 2
-        if gap < _CLEAR_GAP or not _spectrum.has_root(solution):
+        few_sides = design.model.targets**2 <= _SMALL_COPY
+        if not (gap >= _CLEAR_GAP and few_sides and _spectrum.has_root(solution)):
             by_lapack, residuals, kept, _ = np.linalg.lstsq(np.asarray(a, float), b, rcond)
             return by_lapack, residuals, kept, s
         x = _truncate(design, solution, rank)
@@ -151,9 +154,11 @@ def _solve(a: Array, b: Array, rcond: float | None) -> Result:
 def _try_lapack(a: Array, b: Array, rcond: float | None) -> Result | None:
     """With no more rows than columns, NumPy's result where it is both quicker and as accurate."""
     m, n = a.shape
-    if not (m < n and 12 < n <= 200) and not (b.size > 8 * m and a.size <= 1 << 22):
+    many_sides = b.size > 8 * m and a.size <= _SMALL_COPY
+    if not (m < n <= _NARROW or many_sides):
         return None
-    _refuse_bad_cells(a=a, b=b)
+    if not (np.isfinite(a).all() and np.isfinite(b).all()):
+        return None
     result = np.linalg.lstsq(np.asarray(a, float), b, rcond)
     s = result[3]
     return result if s[-1] > s[0] / _LAPACK_CONDITION else None

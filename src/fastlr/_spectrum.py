@@ -13,7 +13,7 @@ from fastlr._types import Floats
 _REACH = 1e-7
 # A singular value this far below a shift still shows in the root of their summed squares.
 _BELOW_SHIFT = 1e-3
-_FEW_COLUMNS = 16  # up to here the core's SVD is quicker than a call to LAPACK
+_FEW_COLUMNS = 22  # up to here the core's SVD is quicker than a call to LAPACK
 
 
 def has_root(solution: Solution) -> bool:

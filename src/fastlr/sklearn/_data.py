@@ -96,6 +96,8 @@ def _read_weights(weights: Any, rows: int) -> Any:
     if isinstance(weights, Number):
         weights = np.full(rows, weights)
     weights = check_array(weights, ensure_2d=False, input_name="sample_weight")
+    if weights.ndim != 1:
+        raise ValueError(f"Sample weights must be 1D array or scalar, not {weights.ndim}D.")
     if weights.shape != (rows,):
         raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(rows,)}!")
     if weights.min() < 0:
