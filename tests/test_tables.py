@@ -164,10 +164,12 @@ def test_names_that_are_not_text():
 
 
 def test_inputs_are_not_changed(frame):
+    frame["a"] = pd.Series(holed(a, 9), dtype=object)
     frame["g"] = pd.Categorical(holed(g, 4), ["top", "none", "mid", "low"])
     before = frame.copy(deep=True)
     fastlr.fit(frame, "y", missing="drop").predict(frame)
     pd.testing.assert_frame_equal(frame, before)
+    assert frame["a"][9] is None
 
 
 def test_arrays_load_no_table_library(run_python):

@@ -263,7 +263,8 @@ def _from_pandas(array: Any, pandas: Any) -> Cells:
         return Measured([Piece(array._data, array._mask if array._mask.any() else None)])
     if dtype.kind in "biufcMm":
         return _from_numpy(np.asarray(array))
-    if pandas.api.types.infer_dtype(array) in ("floating", "mixed-integer-float", "decimal"):
+    inexact = "floating", "mixed-integer-float", "decimal"
+    if dtype.name == "object" and pandas.api.types.infer_dtype(np.asarray(array)) in inexact:
         return Measured([Piece(array.to_numpy(na_value=np.nan).astype(float))])
     blocks = (block.factorize() for block in _blocks(array))
     parts = ((codes, values.tolist()) for codes, values in blocks)
@@ -308,6 +309,8 @@ def _enumerated(series: Any, polars: Any) -> tuple[NDArray[Any], list[Any]]:
 def _from_arrow(column: Any, arrow: Any) -> Cells:
     kind, types = column.type, arrow.types
     chunks = getattr(column, "chunks", [column]) or [arrow.nulls(0, kind)]
+    if types.is_floating(kind) or types.is_integer(kind):
+        return Measured(list(map(_arrow_piece, chunks)))
     if types.is_dictionary(kind):
         # The order of an unordered dictionary is an accident of the rows.
         parts = map(_dictionary, _blocks(*chunks))
