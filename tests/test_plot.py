@@ -94,3 +94,30 @@ def test_the_house_prices_example(run_python, tmp_path, pytestconfig):
     prices = [line.split()[-1] for line in run_python(code).splitlines() if "sells for" in line]
     assert prices == prices[:1] * 3
     assert picture.read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(("least", "scale"), [(0, "symlog"), (0.01, "log")])
+def test_ridge_errors_are_in_order_of_strength(ax, least, scale):
+    search = fastlr.ridge_cv(x, y, [10, least, 0.5])
+    assert plot.ridge_errors(search, ax=ax) is ax
+    best, curve = ax.lines
+    assert best.get_xdata()[0] == search.ridge
+    assert_array_equal(curve.get_xydata(), np.c_[search.ridges, search.errors][[1, 2, 0]])
+    assert ax.get_xscale() == scale
+
+
+def test_ridge_path_names_the_largest_coefficients_as_text(ax):
+    names = [r"$\oops$", "_b", *"cdefghij"]
+    X = np.random.default_rng(0).standard_normal((50, 10))
+    targets = np.c_[y, X @ np.arange(10, 0, -1)]
+    search = fastlr.ridge_cv(pd.DataFrame(X, columns=names), targets, [10, 1, 0.1])
+    plot.ridge_path(search, target=1, ax=ax).figure.savefig(io.BytesIO())
+    _, rest, *named = ax.lines
+    coefs = search.coefs[::-1, :, 1].T
+    assert [text.get_text() for text in ax.get_legend().get_texts()][1:] == names[:7]
+    assert_array_equal([line.get_ydata() for line in named], coefs[:7])
+    assert_array_equal(rest.get_ydata().reshape(3, 4)[:, :3], coefs[7:])
+    with pytest.raises(ValueError, match="from 0 to 1"):
+        plot.ridge_path(search, target=2, ax=ax)
+    with pytest.raises(TypeError, match="result of ridge_cv"):
+        plot.ridge_errors(search.fit, ax=ax)

@@ -15,11 +15,12 @@ if TYPE_CHECKING:
 
     from fastlr._types import Floats
 
-__all__ = ["contours", "costs", "residuals"]
+__all__ = ["contours", "costs", "residuals", "ridge_errors", "ridge_path"]
 
 _GRID = 301  # points along each side of a contour plot
 _FEW_STEPS = 60  # up to here, each has a marker
 _MANY_POINTS = 5_000  # from here on, a vector file holds them as an image
+_NAMED_CURVES = 7  # of a ridge path; the rest are grey, as is the next default colour
 
 
 def costs(runs: fastlr.Descent | Iterable[fastlr.Descent], *, ax: Axes | None = None) -> Axes:
@@ -161,6 +162,95 @@ def residuals(fit: fastlr.Fit, X: Any, y: Any, *, ax: Axes | None = None) -> Axe
     if fitted.ndim == 2:
         ax.legend(loc="upper right")
     return ax
+
+
+def ridge_errors(search: fastlr.RidgeSearch, *, ax: Axes | None = None) -> Axes:
+    """The held-out error at each strength, on a logarithmic scale if it spans a hundredfold.
+
+    Parameters
+    ----------
+    search : RidgeSearch
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> search = fastlr.ridge_cv([1, 2, 3, 4], [1, 3, 2, 4], [0.1, 1, 10], cv="loo")
+    >>> ridge_errors(search).get_xlabel()
+    'ridge'
+    """
+    ax, order = _ridge_axes(search, ax)
+    errors = search.errors[order]
+    ax.plot(search.ridges[order], errors, marker="." if len(order) <= _FEW_STEPS else "")
+    if errors.max() / 100 > errors.min() > 0:
+        ax.set_yscale("log")
+    ax.set_ylabel("held-out mean square error")
+    ax.legend()
+    return ax
+
+
+def ridge_path(search: fastlr.RidgeSearch, *, target: int = 0, ax: Axes | None = None) -> Axes:
+    """The coefficients at each strength. The seven that grow largest are named.
+
+    Parameters
+    ----------
+    search : RidgeSearch
+    target : int, default 0
+        Which to draw, if y has several columns.
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> search = fastlr.ridge_cv([1, 2, 3, 4], [1, 3, 2, 4], [0.1, 1, 10], cv="loo")
+    >>> [text.get_text() for text in ridge_path(search).get_legend().get_texts()]
+    ['best: 0.1', 'x0']
+    """
+    coefs = np.atleast_3d(_as_search(search).coefs)
+    if target not in range(coefs.shape[2]):
+        raise ValueError(f"target must be from 0 to {coefs.shape[2] - 1}, not {target!r}.")
+    ax, order = _ridge_axes(search, ax)
+    ridges, coefs, lines = search.ridges[order], coefs[order, :, target], [ax.lines[-1]]
+    named, rest = np.split(np.argsort(-abs(coefs).max(axis=0), kind="stable"), [_NAMED_CURVES])
+    # One line with gaps draws any number of curves quickly.
+    gapped = np.vstack([coefs[:, rest], np.full(len(rest), np.nan)])
+    ax.plot(np.tile(np.append(ridges, np.nan), len(rest)), gapped.T.ravel(), "0.8", linewidth=0.8)
+    marker = "." if len(ridges) == 1 else ""
+    for term in np.sort(named):
+        lines += ax.plot(ridges, coefs[:, term], marker=marker, label=search.fit.names[term])
+    ax.set_ylabel("coefficient")
+    # Matplotlib would hide a name that starts with an underscore, and typeset one with dollars.
+    legend = ax.legend(
+        lines, [""] * len(lines), loc="upper left", bbox_to_anchor=(1, 1), fontsize="small"
+    )
+    for text, line in zip(legend.get_texts(), lines, strict=True):
+        text.set(text=line.get_label(), parse_math=False)
+    return ax
+
+
+def _as_search(search: object) -> fastlr.RidgeSearch:
+    if not isinstance(search, fastlr.RidgeSearch):
+        raise TypeError(f"This plots the result of ridge_cv, not a {type(search).__name__}.")
+    return search
+
+
+def _ridge_axes(search: fastlr.RidgeSearch, ax: Axes | None) -> tuple[Axes, np.ndarray]:
+    """Axes over the strengths with the best one marked, and the order that sorts them."""
+    ridges = _as_search(search).ridges
+    ax = _axes(ax)
+    if ridges.all():
+        ax.set_xscale("log")
+    elif ridges.any():  # Zero sits about one power of ten below the rest.
+        ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(ridges[ridges > 0].min())))
+    ax.axvline(search.ridge, color="0.3", linestyle=":", label=f"best: {search.ridge:.3g}")
+    ax.set_xlabel("ridge")
+    return ax, np.argsort(ridges)
 
 
 def _axes(ax: Axes | None) -> Axes:
