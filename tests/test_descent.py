@@ -207,6 +207,24 @@ def test_nearly_collinear_columns():
     assert_allclose(run.coef, [-29992189.85, 29992191.85], rtol=1e-7)
 
 
+@pytest.mark.parametrize("cond", [1e6, 1e8])
+def test_a_perfect_fit_is_followed_along_its_weak_directions(cond):
+    X, y = planted(200, 8, cond=cond, noise=0)
+    assert correct_digits(gradient_descent(X, y).coef, exact_fit(X, y)) >= 7
+
+
+def test_fixed_steps_go_on_along_a_nearly_flat_valley(backend):
+    X, y = np.c_[a, a + 1e-9 * b], 2 * a + 3 * b + e
+    run = gradient_descent(X, y, learning_rate=0.5, max_iter=300, tol=0)
+    assert_allclose(run.theta, textbook(X, y, 0.5, 300, "std")[0][-1], rtol=0, atol=1e-12)
+    assert not run.converged
+
+
+def test_a_stall_is_an_error():
+    with pytest.raises(ConvergenceError, match=r'stalled .* pass scale="std"'):
+        gradient_descent(*HARD["tiny"], scale=None)
+
+
 DEPENDENT = {
     "duplicate": np.c_[a, b, a],
     "one-hot": np.c_[np.eye(5)[np.arange(200) % 5], a],
@@ -219,9 +237,10 @@ DEPENDENT = {
 
 @pytest.mark.filterwarnings("ignore::fastlr.RankWarning")
 @pytest.mark.parametrize("rate", [None, 0.2])
+@pytest.mark.parametrize("noise", [0, 100])
 @pytest.mark.parametrize("case", DEPENDENT)
-def test_dependent_columns_give_the_same_predictions_from_small_coefficients(case, rate, backend):
-    X, y = DEPENDENT[case], 2 * a + 3 * b + 100 * e
+def test_dependent_columns_predict_alike_from_small_coefficients(case, noise, rate, backend):
+    X, y = DEPENDENT[case], 2 * a + 3 * b + noise * e
     run, normal = gradient_descent(X, y, learning_rate=rate), fastlr.fit(X, y)
     assert_allclose(run.predict(X), normal.predict(X), atol=1e-4 if X.itemsize == 4 else 1e-11)
     assert_allclose(run.coef, normal.coef, atol=0.1)

@@ -20,6 +20,7 @@ from fastlr._types import Floats
 # The updated gradient carries the rounding of its largest past value, so it is measured afresh
 # when it has fallen this far.
 _STALE = 1e-7
+_COST_DRIFT = 1e-6  # how far a sum of falls may be off, relative to the cost last measured
 _LANCZOS_STEPS = 60
 
 
@@ -46,65 +47,88 @@ class Run:
         self._steps_left = rules.max_iter
         self._steepest = 1.0  # the largest curvature seen along a unit direction
         self._spread = problem.target_spread or 1.0
-        self._gradient, self.mean_square = problem.evaluate(start)
-        if not math.isfinite(self.mean_square + problem.penalty(start)):
+        self._measure()
+        if not math.isfinite(self._cost):
             raise ValueError("theta0 is so far from the data that the cost overflows.")
         self._goal = rules.tol * _norm(problem.scaled_gradient(self._gradient))
         self.reason = self._descend()
 
     def costs(self) -> Floats:
         """In the user's units."""
-        last = (self.mean_square + self.problem.penalty(self.point)) / 2
-        costs: Floats = np.cumsum([last, *reversed(self._falls)])[::-1]
+        costs: Floats = np.cumsum([self._cost, *reversed(self._falls)])[::-1]
         return costs / self.problem.target_unit / self.problem.target_unit
+
+    def _measure(self) -> None:
+        """Take the gradient and the cost afresh. Steps then update them."""
+        self._gradient, self.mean_square = self.problem.evaluate(self.point)
+        self._cost = (self.mean_square + self.problem.penalty(self.point)) / 2
+        self._cost_bound = self._cost * (1 + _COST_DRIFT)
+        self._parts = self._spread + _norm(self.point)
+        # The gradient is a sum of residuals and shares their size of rounding. Following that down
+        # finds the weak directions of a near-perfect fit, which fixed steps could never travel.
+        residual = math.inf if self._rules.learning_rate else math.sqrt(2 * self._cost)
+        self._level = min(self._spread, residual)
 
     def _descend(self) -> str:
         """Take rounds of steps until a measured gradient confirms the updated one."""
         while True:
             before = _norm(self._gradient)
             reason = self._round()
-            self._gradient, self.mean_square = self.problem.evaluate(self.point)
+            self._measure()
             if reason not in ("rounding", "flat"):
                 return reason
-            size, parts = _norm(self._gradient), self._spread + _norm(self.point)
-            rounding = 16 * EPSILON * self._steepest * parts
-            if size <= rounding + (reason == "flat") * _norm(self.problem.blur) * parts:
+            size = _norm(self._gradient)
+            if size <= self._rounding() + (self._blur() if reason == "flat" else 0):
                 return "rounding"
             if not size < before / 2:
                 # Steps that should have removed the gradient did not, so it is all rounding.
                 return "rounding" if reason == "rounding" else "stalled"
 
+    def _rounding(self) -> float:
+        """The gradient that the rounding of the point itself can leave."""
+        return 16 * EPSILON * self._steepest * self._parts
+
+    def _is_worth_measuring(self, peak: float) -> bool:
+        """Whether a past gradient's rounding matters, and is more than measuring would bring."""
+        return peak > max(math.sqrt(_STALE) * self._level, 64 * self._rounding())
+
+    def _blur(self) -> float:
+        """The gradient that the rounding of dependent columns can leave."""
+        return _norm(self.problem.blur) * self._parts
+
+    def _rule_met(self, size: float, scaled_size: float) -> str | None:
+        if size <= 4 * EPSILON * self._level * math.sqrt(self._steepest):
+            return "rounding"
+        if self._level < self._spread and self._cost_bound <= (4 * EPSILON * self._spread) ** 2:
+            return "rounding"
+        if 0 < scaled_size <= self._goal < math.inf:
+            return "tol"
+        return None if self._steps_left else "max_iter"
+
     def _round(self) -> str:
-        """Step until a rule fires, or until the way on is flat. Small moves are summed apart from
-        the point, which would round them away."""
+        """Step until a rule fires, or until the way on is flat."""
         problem, (rate, _, _, cost_tol, keep_path) = self.problem, self._rules
         least_fall = cost_tol and cost_tol * problem.target_unit * problem.target_unit
+        # Moves are summed apart from the point, which would round the small ones away.
         gradient, moved = self._gradient, np.zeros_like(self.point)
         direction, last_square, peak = moved, math.inf, 0.0
-        best = math.inf, self.point, moved, len(self._falls)
+        least, best = math.inf, (moved, len(self._falls))
         while True:
             size = _norm(gradient)
-            if size < _STALE * peak and peak > math.sqrt(_STALE) * self._spread:
+            if size < _STALE * peak and self._is_worth_measuring(peak):
                 self.point, moved = self.point + moved, np.zeros_like(moved)
-                updated, gradient = gradient, problem.evaluate(self.point)[0]
-                if _norm(gradient - updated) > size / 100:
+                self._measure()
+                if _norm(self._gradient - gradient) > size / 100:
                     last_square = math.inf  # The old direction is no guide to this gradient.
+                gradient, least = self._gradient, math.inf
                 size = peak = _norm(gradient)
-                best = math.inf, *best[1:]
             peak = max(peak, size)
-            if size < best[0]:
-                best = size, self.point, moved, len(self._falls)
+            if size < least:
+                least, best = size, (moved, len(self._falls))
 
             scaled = problem.scaled_gradient(gradient)
             square = inner(scaled, scaled)
-            if size <= 4 * EPSILON * self._spread * math.sqrt(self._steepest):
-                reason = "rounding"
-                break
-            if 0 < math.sqrt(square) <= self._goal < math.inf:
-                reason = "tol"
-                break
-            if not self._steps_left:
-                reason = "max_iter"
+            if reason := self._rule_met(size, math.sqrt(square)):
                 break
 
             uphill = problem.scaled_step(scaled)
@@ -113,10 +137,10 @@ class Run:
             if not math.isfinite(curvature):
                 reason = "diverged" if rate else "stalled"
                 break
-            if problem.is_flat(direction, curvature):
+            if problem.is_flat(direction, curvature) and (not rate or size < self._blur() / 2):
                 reason = "flat"
                 if not rate:  # Conjugate steps grow huge as they turn towards a flat direction.
-                    _, self.point, moved, steps = best
+                    moved, steps = best
                     del self._falls[steps:], self.path[steps + 1 :]
                 break
             slope = square if rate else inner(gradient, direction)
@@ -129,8 +153,9 @@ class Run:
             moved = moved - length * direction
             gradient = gradient - length * product
             last_square = square
-            self._steepest = max(self._steepest, curvature / inner(direction, direction))
+            self._steepest = max(self._steepest, curvature / (inner(direction, direction) or 1))
             self._steps_left -= 1
+            self._cost_bound -= fall
             self._falls.append(fall)
             if keep_path:
                 self.path.append(self.point + moved)
