@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 
 import fastlr
 
-ROWS_IN_FILE = 200_000
+ROWS_IN_FILE = 100_000
 SLOPES = {f"x{j}": 1 + j / 10 for j in range(18)}
 PREMIUMS = {"east": 0.0, "north": 1.0, "south": -2.0, "west": 3.0}
 TREND = 1e-6  # a second

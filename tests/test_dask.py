@@ -157,6 +157,11 @@ def test_bad_input(arguments, error, message):
         fastlr.dask.fit(*arguments)
 
 
+def test_fit_batches_does_not_collect_a_dask_frame():
+    with pytest.raises(TypeError, match=r"fastlr\.dask\.fit"):
+        fastlr.fit_batches(dd.from_pandas(FRAME, 3), "y")
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
 def test_tasks_start_no_threads_of_their_own(run_python):
     code = """

@@ -43,6 +43,7 @@ FITS = {
     "polynomial": lambda: (fastlr.fit(X, y, degree=3, weights=2 + b), X),
     "wide": lambda: (fastlr.fit(WIDE, y[:5]), WIDE),
     "no features": lambda: (fastlr.fit(X[:, :0], y), X[:, :0]),
+    "chosen ridge": lambda: (fastlr.ridge_cv(WIDE, y[:5], [1, 2], cv="loo").fit, WIDE),
     "robust": lambda: (fastlr.fit(X, np.c_[y, b], cov="HC3"), X),
     "clustered": lambda: (fastlr.fit(X, y, cov="cluster", clusters=i // 6), X),
     "descent": lambda: (fastlr.gradient_descent(X, y, ridge=1), X),
@@ -300,3 +301,39 @@ def test_no_state_gets_further_than_a_clear_error(case):
             public_values(model)
             model.predict(rows)
     assert refused > 300
+
+
+# The files in tests/format1 were saved from these. They stay as they are, whatever the format.
+SALES = {
+    "size": [1, 2, 3, 4, 5, 6, 7, None],
+    "town": ["b", "a", "b", "a", "b", "a", "b", "a"],
+    "price": [5.0, 6.5, 13, 18, 29.5, 38, 53, 0],
+}
+OPTIONS = {"degree": 2, "missing": "drop", "categories": {"town": ["a", "b"]}}
+FORMAT_1 = {
+    "fit": lambda: fastlr.fit(SALES, "price", cov="HC1", **OPTIONS),
+    "accumulator": lambda: Accumulator(**OPTIONS).update(SALES, "price"),
+    "descent": lambda: fastlr.gradient_descent(
+        [1, 3], [3, 7], learning_rate=0.5, max_iter=2, tol=0, keep_path=True
+    ),
+}
+FOLDER = Path(__file__).parent / "format1"
+
+
+@pytest.mark.parametrize("name", FORMAT_1)
+def test_files_of_format_1_load(name):
+    old, new = fastlr.load(FOLDER / f"{name}.npz"), FORMAT_1[name]()
+    assert type(old) is type(new)
+    if name == "accumulator":
+        old, new = old.merge(new).solve(), new.merge(new).solve()
+    assert (old.names, old.n_rows, old.n_dropped) == (new.names, new.n_rows, new.n_dropped)
+    rows = [1, 2] if name == "descent" else SALES
+    np.testing.assert_allclose(old.predict(rows), new.predict(rows), rtol=1e-12)
+    for values in ("theta", "rss", *(("costs", "path") if name == "descent" else ("stderr",))):
+        np.testing.assert_allclose(getattr(old, values), getattr(new, values), 1e-9, 1e-12)
+
+
+@pytest.mark.parametrize("name", FORMAT_1)
+def test_fields_do_not_change_within_a_format(name, tmp_path):
+    FORMAT_1[name]().save(tmp_path / "new.npz")
+    assert read_file(tmp_path / "new.npz")[0] == read_file(FOLDER / f"{name}.npz")[0]

@@ -147,6 +147,13 @@ def test_identifier_is_refused_though_each_batch_is_short():
         fastlr.fit_batches(pieces(3, frame), "y")
 
 
+def test_identifier_is_refused_before_it_fills_the_memory(monkeypatch):
+    monkeypatch.setattr("fastlr._inputs.levels.FEWEST_IDENTIFIERS_IN_STREAM", 50)
+    frame = FRAME.assign(town=[f"id-{row}" for row in range(1200)])
+    with pytest.raises(ValueError, match=r"In batch 2: .*60 levels in 60 rows"):
+        fastlr.fit_batches(pieces(20, frame), "y")
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tables")

@@ -175,7 +175,9 @@ flr_status flr_fit(flr_context *context, const flr_design *design, double ridge,
 }
 
 flr_status flr_gather(flr_context *context, const flr_design *design, flr_moments *moments) {
-    bool precise = design->model.factors || design->rows < 8 * flr_width(&design->model);
+    /* Plain sums are worth a try with twice as many rows as columns, unless they save little. */
+    ptrdiff_t width = flr_width(&design->model);
+    bool precise = design->model.factors || design->rows < flr_min(8 * width, 2 * width + 200);
     FLR_TRY(take_moments(context, design, precise, moments));
     if (moments->gram.cells.lo)
         return FLR_OK;

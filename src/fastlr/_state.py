@@ -162,8 +162,7 @@ def _restore_frame(fields: Fields) -> tuple[Schema, Model, Basis]:
     part = fields.part("basis")
     scale, root_scale = part.array("scale", None), part.size("root_scale")
     for name, values in ("scale", scale), ("root_scale", root_scale):
-        powers = (np.frexp(values)[0] == 0.5) & (values >= np.finfo(float).tiny)
-        part.check(name, powers.all(), "powers of two")
+        part.check(name, np.all(np.frexp(values)[0] == 0.5), "powers of two")
     centre, epsilon = part.finite("centre", len(scale)), part.array("epsilon", len(scale))
     part.check("epsilon", np.all((epsilon >= 0) & (epsilon < 1)), "from 0 to 1")
     schema = restore_schema(fields.part("schema"), len(scale) - 1)

@@ -281,6 +281,8 @@ def fit_batches(
 
 
 def _as_batches(source: Any) -> Any:
+    if hasattr(source, "__dask_graph__"):
+        raise TypeError("batches is a Dask collection. Pass it to fastlr.dask.fit.")
     for method in ("to_batches", "iter_batches", "collect_batches"):  # pyarrow and Polars
         if hasattr(type(source), method):
             return getattr(source, method)()

@@ -138,9 +138,15 @@ def _common_schema(first: Rows, second: Rows, names: tuple[str, str]) -> Schema:
     if not a.columns:
         compare("X has", f"{a.width} columns", f"{b.width} columns")
         return a
-    from fastlr._inputs.levels import unite
+    if a.columns == b.columns:
+        return a
+    from fastlr._inputs import levels
 
-    schema = unite(a, b)
+    schema = levels.unite(a, b)
+    for column in schema.columns:
+        # Waiting for the last batch, an identifier would fill the memory first.
+        if len(column.levels) >= levels.FEWEST_IDENTIFIERS_IN_STREAM:
+            levels.check_not_identifier(column, first.moments.rows + second.moments.rows)
     if a.factors is not None and not first.moments.model.intercept:
         # Such products leave their first factor uncentred, so they cannot be reordered.
         orders = ([c.name for c in side.columns if c.kind != "labels"] for side in (a, b))

@@ -29,6 +29,8 @@ _INVISIBLE = re.compile("[\0\xad\u200b\u200e\u200f\u2060\ufeff]")
 # Fewer levels than these say too little about what a column is.
 FEWEST_NUMBERS = 10
 _FEWEST_IDENTIFIERS = 5
+# With fewer levels, a stream may just be too short so far to repeat them.
+FEWEST_IDENTIFIERS_IN_STREAM = 2_000
 _MOST_EXAMINED = 10_000
 
 
@@ -193,6 +195,8 @@ def unite(first: Schema, second: Schema) -> Schema:
 
 
 def unite_column(first: Column, second: Column) -> Column:
+    if first == second:
+        return first
     if first.kind != second.kind:
         raise ValueError(
             f"Column {first.name!r} holds {first.kind} on one side and {second.kind} on the other."

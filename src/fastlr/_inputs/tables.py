@@ -28,8 +28,6 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _BLOCK = 1 << 18
-# With fewer levels, a batch may just be too short to repeat them.
-_FEWEST_IDENTIFIERS_IN_BATCH = 2_000
 
 
 class _Sides(NamedTuple):
@@ -308,7 +306,7 @@ def _describe(
     )
     if not batch or len(counts) >= levels.FEWEST_NUMBERS:
         levels.check_not_numbers(column, counts)
-    if not batch or len(counts) >= _FEWEST_IDENTIFIERS_IN_BATCH:
+    if not batch or len(counts) >= levels.FEWEST_IDENTIFIERS_IN_STREAM:
         levels.check_not_identifier(column, sum(counts.values()))
     return column
 
