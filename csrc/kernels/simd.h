@@ -27,7 +27,12 @@
 #define DEPTH 192
 #endif
 
+/* Given a count, Clang unrolls before inlining has made the bounds constant, and so in vain. */
+#ifdef __clang__
+#define UNROLL _Pragma("clang loop unroll(full)")
+#else
 #define UNROLL _Pragma("GCC unroll 24")
+#endif
 
 /* Call body(flag, ...) with the flag as a constant, so that each case has its own code. */
 #define WITH_FLAG(flag, body, ...) ((flag) ? body(true, __VA_ARGS__) : body(false, __VA_ARGS__))
