@@ -108,6 +108,9 @@ FLR_INLINE vec vec_accumulate(vec a, vec b, vec sum) {
 #if defined(__FMA__) && !defined(FLR_EIGHT_LANES) && !defined(__clang__)
     __asm__ volatile("vfmadd231pd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
     return sum;
+#elif defined(__aarch64__) && !defined(__clang__)
+    __asm__ volatile("fmla %0.2d, %1.2d, %2.2d" : "+w"(sum) : "w"(a), "w"(b));
+    return sum;
 #else
     return vec_fma(a, b, sum);
 #endif
