@@ -6,6 +6,13 @@
 #include "platform.h"
 #include "runtime.h"
 
+/* Sanitizers guard only what malloc gave, and must be told of the padding after a request. */
+#ifdef FLR_SEPARATE_ALLOCATIONS
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(start, bytes)
+#endif
+
 enum { CACHE_LINE = 64, HUGE_BYTES = 4 << 20 };
 static const double POLL_SECONDS = 0.05;
 
@@ -55,7 +62,7 @@ static void *take(flr_context *context, ptrdiff_t count, size_t size, bool zeroe
         context->status = FLR_NO_MEMORY;
         return NULL;
     }
-#ifndef FLR_SEPARATE_ALLOCATIONS /* set for sanitizers, which guard only what malloc gave */
+#ifndef FLR_SEPARATE_ALLOCATIONS
     char *start = align(context->small + context->used);
     size_t used = (size_t)(start - context->small) + bytes;
     if (used + CACHE_LINE <= sizeof context->small) {
@@ -73,7 +80,9 @@ static void *take(flr_context *context, ptrdiff_t count, size_t size, bool zeroe
         flr_advise_huge(block, total);
     block->previous = context->heap;
     context->heap = block;
-    return align((char *)(block + 1));
+    char *memory = align((char *)(block + 1));
+    ASAN_POISON_MEMORY_REGION(memory + bytes, (size_t)((char *)block + total - (memory + bytes)));
+    return memory;
 }
 
 void *flr_take(flr_context *context, ptrdiff_t count, size_t size) {

@@ -10,6 +10,8 @@ double flr_seconds(void);
 /* Let other threads run; with `long_wait`, sleep for a moment. */
 void flr_yield(bool long_wait);
 
+enum { FLR_STACK_BYTES = 1 << 20 };
+
 /* Start a detached thread that takes no signals. Returns false if the system refuses. */
 bool flr_start_thread(void (*run)(void));
 

@@ -1,3 +1,4 @@
+/* platform.h on Linux and macOS. */
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <sched.h>
@@ -5,6 +6,7 @@
 #include <stdint.h>
 #include <sys/mman.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "platform.h"
 
@@ -34,7 +36,7 @@ bool flr_start_thread(void (*run)(void)) {
     if (pthread_attr_init(&attributes))
         return false;
     pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    pthread_attr_setstacksize(&attributes, 1 << 20);
+    pthread_attr_setstacksize(&attributes, FLR_STACK_BYTES);
 
     sigset_t all, previous;
     sigfillset(&all);
@@ -72,7 +74,7 @@ void flr_wake_sleepers(void) {
 
 void flr_advise_huge(void *memory, size_t bytes) {
 #ifdef MADV_HUGEPAGE
-    size_t skip = -(uintptr_t)memory % 4096;
+    size_t skip = -(uintptr_t)memory % (size_t)sysconf(_SC_PAGESIZE);
     madvise((char *)memory + skip, bytes - skip, MADV_HUGEPAGE);
 #else
     (void)memory, (void)bytes;

@@ -1,0 +1,93 @@
+/* Every call that allocates, with each of its allocations failing in turn. */
+#include "check.h"
+
+ptrdiff_t fail_in_turn(const char *name, flr_status (*call)(flr_context *, const void *),
+                       const void *argument) {
+    ptrdiff_t blocks_before = live_blocks;
+    for (ptrdiff_t doomed = 1;; doomed++) {
+        describe_case("%s, allocation %d", name, (int)doomed);
+        flr_context context;
+        flr_open(&context, NULL);
+        allocations = 0;
+        doomed_allocation = doomed;
+        flr_status status = call(&context, argument);
+        doomed_allocation = 0;
+        flr_close(&context);
+        CHECK(status == (allocations < doomed ? FLR_OK : FLR_NO_MEMORY));
+        CHECK(live_blocks == blocks_before);
+        if (allocations < doomed)
+            return doomed - 1;
+    }
+}
+
+enum { FIT, KEEP, PREDICT, TERMS, GRADIENT, COEFFICIENTS, ROOTS, ERRORS, SPECTRUM, MERGE, CALLS };
+
+typedef struct {
+    int call;
+    const table *table;
+    double ridge;
+    flr_solution fit;
+    double *out; /* has room for any result */
+} request;
+
+static flr_status make_call(flr_context *context, const void *argument) {
+    const request *r = argument;
+    const table *t = r->table;
+    flr_design features = features_of(t);
+    flr_solution fit = r->fit;
+    bool few = t->features <= FEW_FEATURES;
+    switch (r->call) {
+    case FIT:
+        return flr_fit(context, &t->design, r->ridge, &fit);
+    case KEEP: {
+        void *kept = flr_keep(&fit);
+        flr_status status = kept ? FLR_OK : FLR_NO_MEMORY;
+        free(kept);
+        return status;
+    }
+    case PREDICT:
+        return flr_predict(context, &features, &fit, r->out);
+    case TERMS:
+        return flr_write_terms(context, &features, r->out);
+    case GRADIENT:
+        return flr_gradient(context, &t->design, fit.theta, r->out, r->out + t->targets);
+    case COEFFICIENTS:
+        return flr_coefficients(context, &fit.model, &fit.basis, fit.relations, r->out);
+    case ROOTS:
+        return flr_inverse_roots(context, &fit.model, &fit.basis, &fit.factor, r->out, r->out);
+    case ERRORS:
+        return flr_standard_errors(context, &fit, r->out);
+    case SPECTRUM:
+        return few && !fit.model.factors ? flr_singular_values(context, &fit, r->out) : FLR_OK;
+    default:
+        return few ? fit_by_merging(context, &t->design, r->ridge, &fit) : FLR_OK;
+    }
+}
+
+static int at_most(ptrdiff_t value, int most) {
+    return value < most ? (int)value : most;
+}
+
+void check_failed_allocations(void) {
+    ptrdiff_t failed = 0;
+    EACH(i, problem_count) {
+        /* As small as still takes the same way, since the work grows with the square. */
+        problem p = problems[i];
+        if (p.rows > p.features && p.features > 200)
+            continue; /* the gram of the rows allocates in the same places */
+        p.rows = at_most(p.rows, 300);
+        p.features = at_most(p.features, p.rows > p.features ? 70 : 210);
+        planted truth = plant(&p);
+        request r = {.table = truth.table, .ridge = p.ridge};
+        r.out = malloc((p.rows + p.targets) * truth.length * sizeof(double));
+        flr_context context;
+        flr_open(&context, NULL);
+        if (CHECK(!flr_fit(&context, &truth.table->design, p.ridge, &r.fit)))
+            for (; r.call < CALLS; r.call++)
+                failed += fail_in_turn(p.name, make_call, &r);
+        flr_close(&context);
+        free(r.out);
+        free_planted(&truth);
+    }
+    CHECK(failed > problem_count);
+}

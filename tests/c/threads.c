@@ -1,0 +1,110 @@
+/* The pool of threads, when all goes well and when the system says no. */
+#include <stdatomic.h>
+
+#include "check.h"
+#include "runtime/platform.h"
+
+/* Theta, for the caller to free; NULL if the fit fails. */
+static double *fit_theta(const planted *truth, double ridge) {
+    flr_context context;
+    flr_solution solution;
+    flr_open(&context, NULL);
+    size_t bytes = truth->length * sizeof(double);
+    bool failed = flr_fit(&context, &truth->table->design, ridge, &solution);
+    double *theta = failed ? NULL : memcpy(malloc(bytes), solution.theta, bytes);
+    flr_close(&context);
+    return theta;
+}
+
+static bool repeats(const planted *truth, double ridge, const double *expected) {
+    double *theta = fit_theta(truth, ridge);
+    bool same = theta && expected && !memcmp(theta, expected, truth->length * sizeof(double));
+    free(theta);
+    return same;
+}
+
+static const problem LONG = {"long", 40000, 7, .targets = 1};
+
+void check_refused_threads(void) {
+    planted truth = plant(&LONG);
+    flr_set_threads(1);
+    double *alone = fit_theta(&truth, 0);
+    flr_set_threads(4);
+    EACH(quota, 4) {
+        thread_quota = quota;
+        CHECK(repeats(&truth, 0, alone));
+        CHECK(threads_started == quota);
+    }
+    thread_quota = PTRDIFF_MAX;
+    free(alone);
+    free_planted(&truth);
+}
+
+void check_thread_counts(void) {
+    for (const problem *p = problems; p < problems + problem_count; p++) {
+        planted truth = plant(p);
+        flr_set_threads(1);
+        double *alone = fit_theta(&truth, p->ridge);
+        flr_set_threads(5);
+        CHECK(repeats(&truth, p->ridge, alone));
+        free(alone);
+        free_planted(&truth);
+    }
+}
+
+enum { RIVALS = 3, ROUNDS = 8 };
+
+static struct {
+    planted truth;
+    double *theta;
+    atomic_int agreed, finished;
+} contest;
+
+static void compete(void) {
+    EACH(round, ROUNDS) {
+        flr_set_threads(2 + round % 3);
+        contest.agreed += repeats(&contest.truth, 0, contest.theta);
+    }
+    contest.finished++;
+}
+
+void check_rival_callers(void) {
+    contest.truth = plant(&LONG);
+    contest.theta = fit_theta(&contest.truth, 0);
+    contest.agreed = contest.finished = 0;
+    int started = 0;
+    EACH(i, RIVALS)
+        started += flr_start_thread(compete);
+    while (contest.finished < started)
+        flr_yield(true);
+    CHECK(contest.agreed == RIVALS * ROUNDS);
+    free(contest.theta);
+    free_planted(&contest.truth);
+}
+
+static int always(void) {
+    return 1;
+}
+
+/* One row, repeated more often than any machine could read. */
+void check_interruption(void) {
+    const ptrdiff_t widths[] = {3, 330};
+    EACH(i, COUNT(widths))
+        EACH(helpers, 3) {
+            describe_case("%d features, %d helpers", (int)widths[i], (int)helpers);
+            table *t = new_table(1, widths[i], 1, 100, false);
+            flr_design *design = store(t, BY_ROWS, FLR_FLOAT64);
+            design->rows = (ptrdiff_t)1 << 45;
+            EACH(s, design->source_count) {
+                t->sources[s].rows = design->rows;
+                t->sources[s].values.row_step = 0;
+            }
+            flr_context context;
+            flr_solution solution;
+            flr_set_threads(1 + (int)helpers);
+            flr_open(&context, always);
+            CHECK(flr_fit(&context, design, 0, &solution) == FLR_INTERRUPTED);
+            flr_close(&context);
+            free_table(t);
+        }
+}
