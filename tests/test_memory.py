@@ -6,9 +6,12 @@ from pathlib import Path
 import pytest
 
 STATUS = Path("/proc/self/status")
-pytestmark = pytest.mark.skipif(
-    not STATUS.exists() or "VmHWM" not in STATUS.read_text(), reason="needs Linux's peak memory"
-)
+pytestmark = [
+    pytest.mark.measures_memory,
+    pytest.mark.skipif(
+        not STATUS.exists() or "VmHWM" not in STATUS.read_text(), reason="needs Linux's peak memory"
+    ),
+]
 
 # getrusage will not do: its peak is inherited from the parent process.
 PRELUDE = """
