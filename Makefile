@@ -6,15 +6,17 @@ SOURCES := pyproject.toml CMakeLists.txt \
     $(shell find csrc src -name __pycache__ -prune -o ! -name '*.so' -print)
 C_FILES := $(shell find csrc tests -name '*.[ch]')
 TOOLS := $(CURDIR)/.venv-tools/bin
+INSTALL = pip install -q --disable-pip-version-check
+PYTEST = .venv-test/bin/python -m pytest -q -n auto --maxprocesses 4 $(PYTEST_ARGS)
 
-.PHONY: demo test lint format clean
+.PHONY: demo test lint format clean check sanitize wheel check-wheel
 .DELETE_ON_ERROR:
 
 demo: .venv-demo/installed
 	@.venv-demo/bin/python examples/demo.py
 
 test: .venv-test/installed
-	.venv-test/bin/python -m pytest -q -n auto --maxprocesses 4 $(PYTEST_ARGS)
+	$(PYTEST)
 
 lint: .venv-tools/installed .venv-test/installed
 	$(TOOLS)/ruff check
@@ -29,6 +31,79 @@ format: .venv-tools/installed
 clean:
 	rm -rf .venv-* build dist
 
+# ---- The test suite under AddressSanitizer and UndefinedBehaviorSanitizer ----
+
+# Python never frees some of its memory, so leaks are left to tests/c and test_hardening.py.
+# Sanitizers write to the process's own stderr, which pytest must therefore not capture.
+sanitize: build/sanitized/fastlr
+	PYTHONPATH=$(CURDIR)/build/sanitized \
+	LD_PRELOAD="$$(clang -print-file-name=libclang_rt.asan-$$(uname -m).so) libstdc++.so.6" \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=2 \
+	UBSAN_OPTIONS=print_stacktrace=1 \
+	$(PYTEST) --capture=sys -m "not measures_memory"
+
+build/sanitized/fastlr: $(SOURCES) | .venv-test/installed
+	CC=clang SKBUILD_BUILD_DIR=build/sanitized-objects SKBUILD_INSTALL_STRIP=false \
+	CMAKE_ARGS="-DFASTLR_SANITIZE=address,undefined -DFASTLR_EMULATE_AVX512=ON -DCMAKE_C_FLAGS_RELEASE=-O1" \
+	.venv-test/bin/$(INSTALL) --no-deps --upgrade --target $(@D) .
+	@touch $@
+
+# ---- Shipping, on Linux ----
+
+wheel: export PATH := $(TOOLS):$(PATH)
+wheel: .venv-tools/installed
+	rm -rf dist build/unaudited
+	CMAKE_C_LINKER_LAUNCHER=$(CURDIR)/.ci/link-for-old-glibc \
+	    $(TOOLS)/python -m build --outdir build/unaudited
+	$(TOOLS)/auditwheel repair --plat manylinux_2_17_$$(uname -m) -w dist build/unaudited/*.whl
+	$(TOOLS)/abi3audit --strict dist/*.whl
+	mv build/unaudited/*.tar.gz dist
+
+check-wheel: wheel
+	$(PYTHON) .ci/check_installs.py
+
+# ---- The C core without Python: check-NAME builds in build/NAME and runs tests/c ----
+
+CHECKS := gcc clang address thread aarch64 no-avx windows
+
+check: $(CHECKS:%=check-%)
+
+build/gcc/%: OPTIONS = -DCMAKE_C_COMPILER=gcc
+build/clang/%: OPTIONS = -DCMAKE_C_COMPILER=clang
+build/address/%: OPTIONS = -DCMAKE_C_COMPILER=gcc -DCMAKE_C_FLAGS_RELEASE=-Og \
+    -DFASTLR_SANITIZE=address,undefined -DFASTLR_EMULATE_AVX512=ON
+build/thread/%: OPTIONS = -DCMAKE_C_COMPILER=clang -DCMAKE_C_FLAGS_RELEASE=-O1 \
+    -DFASTLR_SANITIZE=thread
+build/aarch64/%: OPTIONS = -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc
+build/windows/%: OPTIONS = -DCMAKE_SYSTEM_NAME=Windows -DCMAKE_C_COMPILER=clang \
+    -DCMAKE_C_COMPILER_TARGET=x86_64-w64-mingw32 \
+    -DCMAKE_EXE_LINKER_FLAGS=-L$(dir $(shell x86_64-w64-mingw32-gcc -print-libgcc-file-name))
+
+build/%/tests/c/checks: CMakeLists.txt tests/c/CMakeLists.txt $(C_FILES) .venv-tools/installed
+	@$(TOOLS)/cmake -S . -B build/$* -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
+	    -DCMAKE_MAKE_PROGRAM=$(TOOLS)/ninja -DFASTLR_WERROR=ON $(OPTIONS)
+	@$(TOOLS)/ninja --quiet -C build/$*
+
+check-gcc check-clang: check-%: build/%/tests/c/checks
+	$<
+
+check-address: build/address/tests/c/checks
+	$< threads memory
+
+check-thread: build/thread/tests/c/checks
+	$< threads
+
+check-aarch64: build/aarch64/tests/c/checks
+	qemu-aarch64 -L /usr/aarch64-linux-gnu $<
+
+check-no-avx: build/gcc/tests/c/checks
+	qemu-x86_64 -cpu Nehalem $< kernels
+
+# Wine exits with 0 after a crash, so the closing line decides.
+check-windows: build/windows/tests/c/checks
+	WINEPREFIX=$(CURDIR)/build/wine WINEDEBUG=-all wine $<.exe | tee $<.log
+	@grep -q "passed, 0 failed" $<.log
+
 # ---- Environments ----
 
 .venv-demo/installed: REQUIREMENTS = ".[sklearn]"
@@ -39,5 +114,5 @@ clean:
 
 .venv-%/installed:
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
-	SKBUILD_BUILD_DIR=build/package $(@D)/bin/pip install -q --disable-pip-version-check $(REQUIREMENTS)
+	SKBUILD_BUILD_DIR=build/package $(@D)/bin/$(INSTALL) $(REQUIREMENTS)
 	@touch $@
