@@ -99,9 +99,11 @@ check-aarch64: build/aarch64/tests/c/checks
 check-no-avx: build/gcc/tests/c/checks
 	qemu-x86_64 -cpu Nehalem $< kernels
 
+# Wine's folder links to the root of the file system, so it stays out of the checkout.
 # Wine exits with 0 after a crash, so the closing line decides.
 check-windows: build/windows/tests/c/checks
-	WINEPREFIX=$(CURDIR)/build/wine WINEDEBUG=-all wine $<.exe | tee $<.log
+	export WINEPREFIX=$$(mktemp -d) WINEDEBUG=-all; \
+	    wine $<.exe | tee $<.log; wineserver --wait; rm -r "$$WINEPREFIX"
 	@grep -q "passed, 0 failed" $<.log
 
 # ---- Environments ----
