@@ -135,25 +135,34 @@ FLR_INLINE dd flr_centred(dd value, double scale, double centre) {
     return value.lo == 0 ? cell : dd_sum(cell.hi, cell.lo + value.lo * scale);
 }
 
-/* Call visit(state, row, column, value) for each entry of a sparse source inside a rectangle, with
- * the row counted from the rectangle's top. The value's low half is what float64 rounds away. */
-FLR_INLINE void flr_visit_entries(const flr_source *source, flr_range rows, flr_range columns,
-                                  void (*visit)(void *, ptrdiff_t, ptrdiff_t, dd), void *state) {
-    bool by_rows = source->layout == FLR_CSR;
+typedef void flr_visitor(void *state, ptrdiff_t row, ptrdiff_t column, dd value);
+
+FLR_INLINE void flr_visit_as(flr_source source, flr_type type, bool by_rows, flr_range rows,
+                             flr_range columns, flr_visitor *visit, void *state) {
     flr_range lines = by_rows ? rows : columns;
-    flr_array values = source->values;
     for (ptrdiff_t line = lines.begin; line < lines.end; line++) {
-        flr_range entries = flr_entries(source, line, by_rows ? columns : rows);
+        flr_range entries = flr_entries(&source, line, by_rows ? columns : rows);
         for (ptrdiff_t e = entries.begin; e < entries.end; e++) {
-            ptrdiff_t index = flr_index(source->indices, source->long_indices, e);
-            const char *address = values.data + e * values.row_step;
-            dd value = dd_from(values.type == FLR_FLOAT64 ? flr_read(FLR_FLOAT64, address)
-                                                          : flr_read(values.type, address));
-            if (flr_outgrows_double(values.type))
-                value.lo = flr_read_remainder(values.type, address);
+            ptrdiff_t index = flr_index(source.indices, source.long_indices, e);
+            const char *address = source.values.data + e * source.values.row_step;
+            dd value = {flr_read(type, address),
+                        flr_outgrows_double(type) ? flr_read_remainder(type, address) : 0};
             visit(state, (by_rows ? line : index) - rows.begin, by_rows ? index : line, value);
         }
     }
+}
+
+/* Visit each entry of a sparse source inside a rectangle, with the row counted from the rectangle's
+ * top. The value's low half is what float64 rounds away. */
+FLR_INLINE void flr_visit_entries(const flr_source *source, flr_range rows, flr_range columns,
+                                  flr_visitor *visit, void *state) {
+    bool by_rows = source->layout == FLR_CSR;
+    if (source->values.type == FLR_FLOAT64 && by_rows)
+        flr_visit_as(*source, FLR_FLOAT64, true, rows, columns, visit, state);
+    else if (source->values.type == FLR_FLOAT64)
+        flr_visit_as(*source, FLR_FLOAT64, false, rows, columns, visit, state);
+    else
+        flr_visit_as(*source, source->values.type, by_rows, rows, columns, visit, state);
 }
 
 #endif

@@ -203,7 +203,8 @@ def test_dependent_and_empty_columns(shape, layout):
 
 @pytest.mark.parametrize("layout", NATIVE)
 @pytest.mark.parametrize("solver", SOLVERS)
-def test_no_entries_at_all(layout, solver, recwarn):
+@pytest.mark.filterwarnings("ignore::fastlr.RankWarning")
+def test_no_entries_at_all(layout, solver):
     fit = fastlr.fit(sparse.csr_array((3, 2)).asformat(layout), [1, 2, 6], solver=solver)
     assert_allclose(fit.theta, [3, 0, 0])
 
@@ -267,7 +268,7 @@ def scattered(m, n, per_row):
 
 @pytest.mark.parametrize("layout", NATIVE)
 def test_many_blocks_give_the_same_bits_on_any_threads(layout, set_threads):
-    X, y = scattered(70_000, 120, 3)
+    X, y = scattered(140_000, 120, 3)
     w = np.arange(len(y)) % 3
     results = []
     for threads in (1, 2, 5):

@@ -47,7 +47,7 @@ static void put_entry(void *argument, ptrdiff_t row, ptrdiff_t column, dd value)
         put(self, row, column, row, cell);
 }
 
-FLR_INLINE void visit_slab(slab *self, void (*visit)(void *, ptrdiff_t, ptrdiff_t, dd)) {
+FLR_INLINE void visit_slab(slab *self, flr_visitor *visit) {
     const flr_design *design = self->design;
     flr_range lines = {self->first_line, self->first_line + self->lines};
     flr_range rows = self->gains ? (flr_range){0, design->rows} : lines;

@@ -35,8 +35,9 @@ FLR_INLINE void fold(tally *column, double cell, double share) {
 FLR_INLINE void fold_entry(void *argument, ptrdiff_t row, ptrdiff_t column, dd value) {
     const block_state *state = argument;
     tally *own = &state->tallies[column];
-    if (state->shares[row] != 0)
-        fold(own, flr_centred(value, own->scale, own->centre).hi, state->shares[row]);
+    double share = state->shares[row];
+    if (share != 0)
+        fold(own, flr_centred(value, own->scale, own->centre).hi, share);
 }
 
 static void summarize_block(const summary_job *job, ptrdiff_t part, ptrdiff_t row, ptrdiff_t count,

@@ -5,6 +5,7 @@ enum {
     CSR_BLOCK_ROWS = 1 << 13, /* long enough that one vector at a time holds the cache */
     CSC_BLOCK_ROWS = 1 << 19,
     ENTRIES_A_SEARCH = 128,
+    ROWS_A_WALK = 16,
     SCRATCH_BUDGET = 36 << 20, /* bytes for the blocks of all workers */
 };
 
@@ -24,10 +25,6 @@ flr_parts flr_split_entries(const flr_context *context, const flr_design *design
     parts.workers =
         (int)flr_min(parts.workers, flr_max(1, SCRATCH_BUDGET / (*block_rows * row_bytes)));
     return parts;
-}
-
-static flr_range stored_rows(const flr_design *design, ptrdiff_t row, ptrdiff_t count) {
-    return (flr_range){design->first_row + row, design->first_row + row + count};
 }
 
 /* ---- Products of the stored values with a vector ---- */
@@ -103,6 +100,68 @@ FLR_INLINE void multiply(const flr_design *design, flr_range rows, bool transpos
         multiply_as(source, source.values.type, rows, transposed, in.hi, out.hi);
 }
 
+/* ---- Both products in one walk over compressed rows ---- */
+
+/* Side by side, so that a row's second product finds in the cache what its first one fetched. */
+typedef struct {
+    double factor, sum;
+} column_pair;
+
+typedef struct {
+    flr_range rows;
+    const double *roots; /* NULL without weights */
+    double *products;    /* what the other columns add to each row; then its weighted product */
+    column_pair *pairs;
+} row_walk;
+
+/* A few rows at a time: their first products then wait for memory together. */
+FLR_INLINE void walk_rows_as(flr_source source, flr_type type, bool long_indices, row_walk walk) {
+    ptrdiff_t step = source.values.row_step, count = walk.rows.end - walk.rows.begin;
+    flr_range columns = {0, source.variables};
+    source.layout = FLR_CSR;
+    source.long_indices = long_indices;
+    for (ptrdiff_t first = 0; first < count; first += ROWS_A_WALK) {
+        ptrdiff_t end = flr_min(first + ROWS_A_WALK, count);
+        for (ptrdiff_t r = first; r < end; r++) {
+            flr_range entries = flr_entries(&source, walk.rows.begin + r, columns);
+            double root = walk.roots ? walk.roots[r] : 1, sum = 0;
+            _Pragma("GCC unroll 4") for (ptrdiff_t e = entries.begin; e < entries.end; e++) {
+                sum += flr_read(type, source.values.data + e * step) *
+                       walk.pairs[flr_index(source.indices, long_indices, e)].factor;
+            }
+            walk.products[r] = root == 0 ? 0 : (walk.products[r] + sum) * root;
+        }
+        for (ptrdiff_t r = first; r < end; r++) {
+            flr_range entries = flr_entries(&source, walk.rows.begin + r, columns);
+            double factor = walk.products[r] * (walk.roots ? walk.roots[r] : 1);
+            if (factor == 0)
+                continue;
+            _Pragma("GCC unroll 4") for (ptrdiff_t e = entries.begin; e < entries.end; e++) {
+                walk.pairs[flr_index(source.indices, long_indices, e)].sum +=
+                    flr_read(type, source.values.data + e * step) * factor;
+            }
+        }
+    }
+}
+
+FLR_INLINE void walk_rows_of(flr_source source, flr_type type, row_walk walk) {
+    if (source.long_indices)
+        walk_rows_as(source, type, true, walk);
+    else
+        walk_rows_as(source, type, false, walk);
+}
+
+static void walk_rows(flr_source source, row_walk walk) {
+    if (source.values.type == FLR_FLOAT64)
+        walk_rows_of(source, FLR_FLOAT64, walk);
+    else if (source.values.type == FLR_FLOAT32)
+        walk_rows_of(source, FLR_FLOAT32, walk);
+    else if (source.values.type == FLR_INT64)
+        walk_rows_of(source, FLR_INT64, walk);
+    else
+        walk_rows_of(source, source.values.type, walk);
+}
+
 /* ---- Sweep ---- */
 
 typedef struct {
@@ -116,6 +175,7 @@ typedef struct {
     dd constant;        /* and what it adds to every row */
     flr_vector sums;    /* parts x (width + 1): the gradient as stored, then the square */
     flr_vector scratch; /* workers x 4 x block_rows */
+    column_pair *pairs; /* workers x width, if one walk serves both products */
 } sparse_job;
 
 /* The product with a value, in the precision of `like`. */
@@ -124,27 +184,34 @@ static inline dd times(dd a, dd b, flr_vector like) {
 }
 
 static void sweep_block(const sparse_job *job, ptrdiff_t row, ptrdiff_t count, flr_vector scratch,
-                        flr_vector sums) {
+                        column_pair *pairs, flr_vector sums) {
     const flr_design *design = job->design;
     const flr_sweep *sweep = job->sweep;
     const flr_kernels *kernels = job->context->kernels;
     flr_vector products = scratch, roots = dd_tail(scratch, job->block_rows);
     double *column = scratch.hi + 2 * job->block_rows;
     ptrdiff_t terms = design->model.terms, one = job->width - 1, dropped = 0;
+    flr_range rows = {design->first_row + row, design->first_row + row + count};
     bool weighted = flr_has_row_weights(design);
     if (weighted)
         kernels->roots(design, job->basis->root_scale, row, count, roots, &dropped);
 
-    for (ptrdiff_t r = 0, at = row * sweep->count + job->vector; r < count; r++, at += sweep->count)
-        dd_set(products, r, sweep->vectors ? job->constant : dd_get(sweep->products, at));
+    for (ptrdiff_t r = 0; !sweep->vectors && r < count; r++)
+        dd_set(products, r, dd_get(sweep->products, (row + r) * sweep->count + job->vector));
     if (sweep->vectors) {
-        multiply(design, stored_rows(design, row, count), false, (flr_vector){job->factors, NULL},
-                 products);
+        dd constant = job->constant;
+        for (ptrdiff_t r = 0; r < count; r++)
+            dd_set(products, r, constant);
         for (ptrdiff_t c = terms; c < one; c++) {
             flr_vector y = flr_fetch_target(kernels, design, c, row, count, column);
             kernels->add_multiple(dd_from(job->factors[c]), y, products, count);
         }
-        for (ptrdiff_t r = 0; weighted && r < count; r++)
+        if (pairs)
+            walk_rows(*design->sources,
+                      (row_walk){rows, weighted ? roots.hi : NULL, products.hi, pairs});
+        else
+            multiply(design, rows, false, (flr_vector){job->factors, NULL}, products);
+        for (ptrdiff_t r = 0; weighted && !pairs && r < count; r++)
             dd_set(products, r,
                    roots.hi[r] == 0 ? dd_from(0)
                                     : times(dd_get(products, r), dd_get(roots, r), roots));
@@ -158,29 +225,35 @@ static void sweep_block(const sparse_job *job, ptrdiff_t row, ptrdiff_t count, f
 
     for (ptrdiff_t r = 0; weighted && r < count; r++)
         dd_set(products, r, times(dd_get(products, r), dd_get(roots, r), roots));
-    multiply(design, stored_rows(design, row, count), true, products, sums);
-    for (ptrdiff_t c = terms; c <= one; c++) {
-        flr_vector y =
-            c < one ? flr_fetch_target(kernels, design, c, row, count, column) : (flr_vector){0};
-        flr_vector present = {column, y.lo};
-        for (ptrdiff_t r = 0; r < count; r++)
-            dd_set(present, r,
-                   !y.hi                 ? dd_from(1)
-                   : products.hi[r] == 0 ? dd_from(0)
-                                         : dd_get(y, r));
+    if (!pairs)
+        multiply(design, rows, true, products, sums);
+    for (ptrdiff_t c = terms; c < one; c++) {
+        flr_vector y = flr_fetch_target(kernels, design, c, row, count, column);
+        flr_vector present = {weighted ? column : y.hi, y.lo};
+        for (ptrdiff_t r = 0; weighted && r < count; r++)
+            dd_set(present, r, roots.hi[r] == 0 ? dd_from(0) : dd_get(y, r));
         dd_add_to(sums, c, kernels->dot(present, products, count));
     }
+    for (ptrdiff_t r = 0; r < count; r++)
+        column[r] = 1;
+    dd_add_to(sums, one, kernels->dot((flr_vector){column, NULL}, products, count));
 }
 
 static void sweep_part(void *argument, ptrdiff_t part, int worker) {
     const sparse_job *job = argument;
     flr_vector sums = dd_tail(job->sums, part * (job->width + 1));
     dd_clear(sums, job->width + 1);
+    ptrdiff_t paired = job->pairs ? job->design->model.terms : 0;
+    column_pair *pairs = job->pairs ? job->pairs + worker * (job->width + FLR_GAP) : NULL;
+    for (ptrdiff_t c = 0; c < paired; c++)
+        pairs[c] = (column_pair){job->factors[c], 0};
     ptrdiff_t end = flr_min((part + 1) * job->parts.rows, job->design->rows);
     for (ptrdiff_t row = part * job->parts.rows; row < end && !flr_stopped(job->context, worker);
          row += job->block_rows)
         sweep_block(job, row, flr_min(job->block_rows, end - row),
-                    dd_tail(job->scratch, worker * 4 * job->block_rows), sums);
+                    dd_tail(job->scratch, worker * 4 * job->block_rows), pairs, sums);
+    for (ptrdiff_t c = 0; c < paired; c++)
+        sums.hi[c] = pairs[c].sum;
 }
 
 static void load_vector(sparse_job *job, const double *vector) {
@@ -219,8 +292,13 @@ flr_status flr_sweep_entries(flr_context *context, const flr_design *design, con
     for (ptrdiff_t c = 0; c < job.width - 1; c++)
         precise |= fabs(basis->centre[c]) > 256;
     ptrdiff_t size = (ptrdiff_t)sizeof(double) * (1 + precise);
-    job.parts = flr_split_entries(context, design, precise ? 48 : 8, (job.width + 1) * size,
-                                  4 * size, &job.block_rows);
+    bool paired =
+        design->sources->layout == FLR_CSR && sweep->vectors && sweep->gradients.hi && !precise;
+    job.parts =
+        flr_split_entries(context, design, precise ? 48 : 6,
+                          (job.width + 1) * size * (paired ? 3 : 1), 4 * size, &job.block_rows);
+    if (paired)
+        job.pairs = FLR_TAKE(context, column_pair, job.parts.workers * (job.width + FLR_GAP));
     job.factors = FLR_TAKE(context, double, job.width);
     job.sums = flr_take_vector(context, job.parts.count * (job.width + 1), precise);
     job.scratch = flr_take_vector(context, job.parts.workers * 4 * job.block_rows, precise);
