@@ -1,13 +1,13 @@
 """Fast and accurate linear least squares."""
 
-from fastlr._archive import load
 from fastlr._descent import Descent, gradient_descent
 from fastlr._errors import ConvergenceError, ConvergenceWarning, DivergenceError, RankWarning
 from fastlr._fit import fit
-from fastlr._fits import Fits
 from fastlr._kernels import cost, gradient, gram, polynomial_features, solve_gram
+from fastlr._load import load
 from fastlr._lstsq import lstsq
 from fastlr._many import fit_groups, fit_rolling
+from fastlr._many.result import Fits
 from fastlr._model import Fit
 from fastlr._ridge import RidgeSearch, ridge_cv
 from fastlr._runtime import VERSION as __version__

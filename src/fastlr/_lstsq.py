@@ -8,7 +8,7 @@ import numpy as np
 from numpy import ndarray
 from numpy.linalg import LinAlgError
 
-from fastlr import _spectrum
+from fastlr._algebra import spectrum
 from fastlr._fastlr import Design, Solution
 from fastlr._inputs import check_system, read
 from fastlr._inputs.arrays import as_numbers, finite_floats, mask_of
@@ -144,7 +144,7 @@ def _solve(a: Array, b: Array, rcond: float | None) -> Result:
         rank = int(np.count_nonzero(s > rcond * s[0]))
         gap = (s[rank - 1] / s[0]) ** 2 - (s[rank] / s[0]) ** 2
         few_sides = design.model.targets**2 <= _SMALL_COPY
-        if not (gap >= _CLEAR_GAP and few_sides and _spectrum.has_root(solution)):
+        if not (gap >= _CLEAR_GAP and few_sides and spectrum.has_root(solution)):
             by_lapack, residuals, kept, _ = np.linalg.lstsq(np.asarray(a, float), b, rcond)
             return by_lapack, residuals, kept, s
         x = _truncate(design, solution, rank)
@@ -166,19 +166,19 @@ def _try_lapack(a: Array, b: Array, rcond: float | None) -> Result | None:
 
 def _singular_values(a: Array, solution: Solution) -> Floats:
     """As many as the rank."""
-    if len(a) >= a.shape[1] or _spectrum.has_root(solution):
-        return _spectrum.singular_values(solution)
+    if len(a) >= a.shape[1] or spectrum.has_root(solution):
+        return spectrum.singular_values(solution)
     transposed = _design(a.T, np.zeros(a.shape[1])).fit(0.0)
     if transposed.rank == solution.rank:
-        s = _spectrum.singular_values(transposed)
+        s = spectrum.singular_values(transposed)
         if not len(s) or s[-1] * _MOST_CONDITION > s[0]:
             return s
-    return _spectrum.graded_singular_values(np.asarray(a, float))[: solution.rank]
+    return spectrum.graded_singular_values(np.asarray(a, float))[: solution.rank]
 
 
 def _truncate(design: Design, solution: Solution, rank: int) -> Floats:
     """x from the first singular vectors alone, a row per target."""
-    _, s, directions = np.linalg.svd(_spectrum.gram_root(solution), full_matrices=False)
+    _, s, directions = np.linalg.svd(spectrum.gram_root(solution), full_matrices=False)
     directions = directions[:rank] / s[:rank, None]
     # Aᵀb comes from the data: the full solution may be too large to give it back. It is taken at
     # the solver's scales, where it cannot overflow.

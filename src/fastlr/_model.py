@@ -8,9 +8,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fastlr import _archive, _diagnosis, _spectrum, _state
-from fastlr._fastlr import Design, Solution
+from fastlr import _diagnosis
+from fastlr._algebra import spectrum
+from fastlr._fastlr import Solution
 from fastlr._inputs import ABSENT, read_like
+from fastlr._saving import archive, state
+from fastlr._statistics.score import r_squared, score_norms
 from fastlr._statistics.summary import Summary, summarize
 from fastlr._statistics.uncertainty import Uncertainty
 from fastlr._types import Floats, Robust, Schema
@@ -115,13 +118,13 @@ class Fit:
         where a fit with fewer rows than columns went through its rows.
         """
         solution = self._solution
-        return _spectrum.gram_root(solution) if _spectrum.has_root(solution) else None
+        return spectrum.gram_root(solution) if spectrum.has_root(solution) else None
 
     @property
     def singular_values(self) -> Floats | None:
         """The `rank` singular values of `gram_root`, and so of the data, in falling order."""
         solution = self._solution
-        return _spectrum.singular_values(solution) if _spectrum.has_root(solution) else None
+        return spectrum.singular_values(solution) if spectrum.has_root(solution) else None
 
     @property
     def method(self) -> str:
@@ -156,8 +159,8 @@ class Fit:
 
     @property
     def _uncertainty(self) -> Uncertainty:
-        state = self._solution, self._robust, self._ridge, self.method
-        return self._cached("uncertainty", lambda: Uncertainty(*state))
+        parts = self._solution, self._robust, self._ridge, self.method
+        return self._cached("uncertainty", lambda: Uncertainty(*parts))
 
     @property
     def stderr(self) -> Floats:
@@ -275,9 +278,9 @@ class Fit:
             raise ValueError(
                 f"y has {design.model.targets} columns, but the fit has {solution.model.targets}."
             )
-        return self._per_target(r_squared(*_norms(design, solution)))
+        return self._per_target(r_squared(*score_norms(design, solution)))
 
-    def save(self, path: _archive.Path) -> None:
+    def save(self, path: archive.Path) -> None:
         """Write an .npz file for `fastlr.load`. It replaces an older one only once it is whole.
 
         Parameters
@@ -291,29 +294,29 @@ class Fit:
         >>> fastlr.load("line.npz").theta
         array([1., 2.])
         """
-        _archive.save(self, path)
+        archive.save(self, path)
 
     def __getstate__(self) -> dict[str, Any]:
         return {
-            "format": _state.FORMAT,
-            "solution": _state.solution_state(self._schema, self._solution),
+            "format": state.FORMAT,
+            "solution": state.solution_state(self._schema, self._solution),
             "single_target": self._single_target,
             "drop_missing": self._drop_missing,
             "ridge": float(self._ridge),
             "robust": self._robust and self._robust._asdict(),
         }
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        fields = _state.open_state(state)
-        schema, solution = _state.restore_solution(fields.part("solution"))
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        fields = state.open_state(saved)
+        schema, solution = state.restore_solution(fields.part("solution"))
         Fit.__init__(
             self,
             solution,
             schema,
-            _state.restore_single_target(fields, solution.model),
+            state.restore_single_target(fields, solution.model),
             fields.get("drop_missing", bool),
             fields.size("ridge"),
-            _state.restore_robust(fields, solution),
+            state.restore_robust(fields, solution),
         )
 
     def __repr__(self) -> str:
@@ -330,36 +333,3 @@ class Fit:
             f"{type(self).__name__}({', '.join(values)}; "
             f"n_rows={self.n_rows}, {r2}method={self.method!r})"
         )
-
-
-def residual_norm(solution: Solution) -> Floats:
-    """The root of each target's rss, in the user's units."""
-    basis = solution.basis
-    return solution.residual_norm / basis.root_scale / basis.scale[solution.model.features :]
-
-
-def r_squared(residual_norm: Floats, total_norm: Floats) -> Floats:
-    """A constant target scores 1 if it is met and 0 if not, as in scikit-learn."""
-    with np.errstate(all="ignore"):
-        explained = 1 - (residual_norm / total_norm) ** 2
-    return np.where(total_norm == 0, residual_norm == 0, explained)
-
-
-def _norms(design: Design, solution: Solution) -> tuple[Floats, Floats]:
-    """Those of the residuals and of the targets over new rows, in a common unit."""
-    model, fitted, surveyed = solution.model, solution.basis, design.survey()
-    features, k = model.features, model.targets
-    # Features as they were fitted, and targets as these rows need.
-    basis = surveyed._replace(
-        scale=np.append(fitted.scale[:features], surveyed.scale[features:]),
-        centre=np.append(fitted.centre[:features], surveyed.centre[features:]),
-    )
-    ratio = basis.scale[features:] / fitted.scale[features:]
-    relations = solution.relations * ratio[:, None]
-    relations[:, -1] += fitted.centre[features:] * ratio - basis.centre[features:]
-    vectors = np.hstack([relations[:, :-1], -np.eye(k), relations[:, -1:]])
-    squares = design.multiply_twice(basis, vectors)[1]
-    summary = design.summarize(basis)
-    targets = slice(model.terms, -1)
-    variances = summary.mean_square[targets] - model.intercept * summary.mean[targets] ** 2
-    return np.sqrt(squares), np.sqrt(summary.weight * variances.clip(0))

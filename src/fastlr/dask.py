@@ -15,7 +15,7 @@ from fastlr._extras import require
 from fastlr._inputs import read_ridge
 from fastlr._inputs.arrays import as_numbers
 from fastlr._model import Fit
-from fastlr._tally import Options, Tally, blaming, combine, read_options, solve, tally_batch
+from fastlr._stream.tally import Options, Tally, blaming, combine, read_options, solve, tally_batch
 
 dask = require("dask", extra="dask")
 

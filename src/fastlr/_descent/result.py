@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlr._model import Fit
-from fastlr._state import Fields
+from fastlr._saving.state import Fields
 from fastlr._types import Floats
 
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from fastlr._algebra.rows import target_turns
 from fastlr._diagnosis import NEARLY_DEPENDENT, diagnose
 from fastlr._errors import RankWarning, warn
 from fastlr._inputs import read
 from fastlr._inputs.arrays import finite_floats
 from fastlr._model import Fit
-from fastlr._rows import target_turns
 from fastlr._types import Floats
 
 _LARGEST_SEARCH = 10_000

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fastlr import _fastlr
+from fastlr._algebra.rows import chunks, root_weights
 from fastlr._fastlr import Design
 from fastlr._inputs.arrays import is_tabular
 from fastlr._inputs.frames import Table
@@ -24,7 +25,6 @@ from fastlr._ridge.trial import (
     theta_path,
     weighted_residuals,
 )
-from fastlr._rows import chunks, root_weights
 from fastlr._types import Floats, Moments
 
 # The moments of this many folds are held, or of as many as fit in these cells. More are read again.

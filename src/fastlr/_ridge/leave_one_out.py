@@ -11,8 +11,10 @@ from typing import TypeAlias
 
 import numpy as np
 
+from fastlr._algebra.rows import chunks, residual_vectors, root_weights
+from fastlr._algebra.whitening import LEAST_SLACK, small_slacks, whitening_error, whitening_vectors
 from fastlr._fastlr import Design, Solution
-from fastlr._ridge.spectrum import row_spectrum, term_spectrum
+from fastlr._ridge.decomposition import row_spectrum, term_spectrum
 from fastlr._ridge.trial import (
     Trial,
     is_wide,
@@ -22,9 +24,7 @@ from fastlr._ridge.trial import (
     theta_path,
     weighted_residuals,
 )
-from fastlr._rows import chunks, residual_vectors, root_weights
 from fastlr._types import Basis, Floats
-from fastlr._whitening import LEAST_SLACK, small_slacks, whitening_error, whitening_vectors
 
 # Some rows that are present, the roots of their weights, and their weighted residuals by row,
 # strength and target. NaN stands where only a refit can tell.

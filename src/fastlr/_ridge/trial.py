@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlr import _fastlr
+from fastlr._algebra.rows import residual_vectors, root_weights
 from fastlr._fastlr import Design, Solution
-from fastlr._rows import residual_vectors, root_weights
 from fastlr._types import Basis, Floats, Model
 
 _NARROW_TERMS = 200  # also in csrc/solver/fit.c

@@ -10,11 +10,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastlr._algebra.rows import chunks, residual_vectors, root_weights, target_turns
+from fastlr._algebra.whitening import (
+    EPSILON,
+    LEAST_SLACK,
+    coordinates,
+    small_slacks,
+    whitening_vectors,
+)
 from fastlr._fastlr import Design, Solution
 from fastlr._kernels import gram
-from fastlr._rows import chunks, residual_vectors, root_weights, target_turns
 from fastlr._types import Basis, Floats, Robust
-from fastlr._whitening import EPSILON, LEAST_SLACK, coordinates, small_slacks, whitening_vectors
 
 if TYPE_CHECKING:
     from fastlr._inputs.frames import Table

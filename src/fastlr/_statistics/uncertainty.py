@@ -9,13 +9,13 @@ from numbers import Real
 
 import numpy as np
 
+from fastlr._algebra.rows import chunks, norms, root_weights
+from fastlr._algebra.whitening import EPSILON, coordinates, whitening_error
 from fastlr._diagnosis import involved
 from fastlr._errors import NoRowsError
 from fastlr._extras import require
 from fastlr._fastlr import Design, Solution
-from fastlr._rows import chunks, norms, root_weights
 from fastlr._types import Basis, Floats, Robust
-from fastlr._whitening import EPSILON, coordinates, whitening_error
 
 
 class Uncertainty:

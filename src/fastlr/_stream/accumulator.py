@@ -1,18 +1,22 @@
-"""Least squares on data that comes in batches."""
+"""The moments of a stream, as an object that users hold."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
-from fastlr import _archive, _state
-from fastlr._extras import require
-from fastlr._inputs import read_ridge
-from fastlr._inputs.arrays import is_tabular
 from fastlr._model import Fit
-from fastlr._progress import progress_bar
-from fastlr._tally import Options, Rows, Tally, blaming, combine, read_options, solve, tally_batch
+from fastlr._saving import archive, state
+from fastlr._stream.tally import (
+    Options,
+    Rows,
+    Tally,
+    blaming,
+    combine,
+    read_options,
+    solve,
+    tally_batch,
+)
 
 
 class Accumulator:
@@ -145,7 +149,7 @@ class Accumulator:
         """
         return solve(self._tally, self._options, ridge)
 
-    def save(self, path: _archive.Path) -> None:
+    def save(self, path: archive.Path) -> None:
         """Write an .npz file for `fastlr.load`. It replaces an older one only once it is whole.
 
         Parameters
@@ -159,7 +163,7 @@ class Accumulator:
         >>> fastlr.load("rows.npz").update([3], [7]).n_rows
         3
         """
-        _archive.save(self, path)
+        archive.save(self, path)
 
     def __getstate__(self) -> dict[str, Any]:
         options, (rows, dropped, batches) = self._options._asdict(), self._tally
@@ -169,15 +173,15 @@ class Accumulator:
                 for name, levels in self._options.categories.items()
             ]
         return {
-            "format": _state.FORMAT,
+            "format": state.FORMAT,
             "options": options,
             "dropped": dropped,
             "batches": batches,
-            "moments": rows and rows.state(),
+            "moments": rows and rows.saved_state(),
         }
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        fields = _state.open_state(state)
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        fields = state.open_state(saved)
         self._options = options = _restore_options(fields.part("options"))
         rows = None
         if fields.has("moments"):
@@ -201,7 +205,7 @@ class Accumulator:
         return f"Accumulator({''.join(changed)}n_rows={self.n_rows})"
 
 
-def _restore_options(fields: _state.Fields) -> Options:
+def _restore_options(fields: state.Fields) -> Options:
     features = fields.items("features", (str,)) if fields.has("features") else None
     categories = None
     if fields.has("categories"):
@@ -211,104 +215,4 @@ def _restore_options(fields: _state.Fields) -> Options:
     try:
         return read_options(*plain, features, categories)
     except ValueError as error:
-        raise _state.damaged(str(error).rstrip(".")) from None
-
-
-def fit_batches(
-    batches: Any,
-    y: Any = None,
-    *,
-    weights: Any = None,
-    intercept: bool = True,
-    ridge: float = 0.0,
-    degree: int = 1,
-    missing: str = "raise",
-    features: Any = None,
-    categories: Any = None,
-    progress: bool | None = None,
-) -> Fit:
-    """Fit data that need not fit in memory, in one pass over its batches.
-
-    Parameters
-    ----------
-    batches : iterable, or Arrow stream
-        Pairs ``(X, y)``, triples ``(X, y, weights)`` or tables. A pyarrow dataset, a DuckDB
-        relation and a lazy Polars frame are read a batch at a time.
-    y : column name or list of names, optional
-        The targets, when the batches are tables.
-    weights : column name, optional
-    intercept, ridge, degree, missing, features, categories
-        As for `fit`.
-    progress : bool, optional
-        Whether to show a progress bar. By default, a long run on a terminal does.
-
-    Returns
-    -------
-    Fit
-
-    Warns
-    -----
-    RankWarning
-        As `fit` does.
-
-    Examples
-    --------
-    >>> fastlr.fit_batches([([1, 2], [3, 5]), ([3], [7])]).theta
-    array([1., 2.])
-    >>> fastlr.fit_batches([{"a": [1, 2], "b": [3, 5]}, {"a": [3], "b": [7]}], "b").names
-    ('a',)
-    """
-    ridge = read_ridge(ridge)
-    for name, given in ("y", y), ("weights", weights):
-        if hasattr(given, "shape") and len(given.shape):
-            raise TypeError(f"{name} can only name columns here. Put its values in the batches.")
-    rows = Accumulator(
-        intercept=intercept,
-        degree=degree,
-        missing=missing,
-        features=features,
-        categories=categories,
-    )
-    with progress_bar(progress, unit="rows") as advance:
-        for batch in _as_batches(batches):
-            before = rows.n_rows
-            with blaming(f"batch {rows.n_batches}"):
-                parts = _split(batch, y, weights)
-            rows.update(*parts)
-            advance(rows.n_rows - before)
-            del batch, parts  # so that two batches are never held while the next is read
-    return rows.solve(ridge)
-
-
-def _as_batches(source: Any) -> Any:
-    if hasattr(source, "__dask_graph__"):
-        raise TypeError("batches is a Dask collection. Pass it to fastlr.dask.fit.")
-    for method in ("to_batches", "iter_batches", "collect_batches"):  # pyarrow and Polars
-        if hasattr(type(source), method):
-            return getattr(source, method)()
-    if isinstance(source, Mapping) or hasattr(source, "iloc") or hasattr(source, "iter_slices"):
-        return [source]  # a table in memory
-    if hasattr(source, "__arrow_c_stream__") and not hasattr(source, "__next__"):
-        return require("pyarrow", extra="arrow").RecordBatchReader.from_stream(source)
-    if isinstance(source, str | bytes) or not isinstance(source, Iterable):
-        raise TypeError(
-            f"batches must be an iterable of (X, y) pairs or of tables, or an Arrow stream, not a "
-            f"{type(source).__name__}. To read files, pass pyarrow.dataset.dataset(path)."
-        )
-    return source
-
-
-def _split(batch: Any, y: Any, weights: Any) -> tuple[Any, Any, Any]:
-    if is_tabular(batch):
-        if y is None:
-            raise TypeError("The batch is a table, so y must name its target column.")
-        return batch, y, weights
-    if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
-        length = f" of length {len(batch)}" if isinstance(batch, tuple | list) else ""
-        raise TypeError(
-            f"A batch is (X, y), (X, y, weights) or a table, not a {type(batch).__name__}{length}."
-        )
-    if y is not None or (weights is not None and len(batch) == 3):
-        name = "weights" if y is None else "y"
-        raise TypeError(f"The batch has its own {name}, so do not pass {name} to fit_batches.")
-    return batch[0], batch[1], batch[2] if len(batch) == 3 else weights
+        raise state.damaged(str(error).rstrip(".")) from None

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fastlr import _fastlr, _state
+from fastlr import _fastlr
 from fastlr._diagnosis import NEARLY_DEPENDENT, diagnose
 from fastlr._errors import NoRowsError, RankWarning, listing, warn
 from fastlr._inputs import check_options, check_system, read_batch, read_ridge
 from fastlr._inputs.terms import array_schema
 from fastlr._model import Fit
+from fastlr._saving import state
 from fastlr._types import Basis, Level, Model, Moments, Schema
 
 if TYPE_CHECKING:
@@ -52,18 +53,18 @@ class Rows(NamedTuple):
     moments: Moments
     single_target: bool
 
-    def state(self) -> dict[str, Any]:
-        state = _state.moments_state(self.schema, self.moments)
-        return state | {"single_target": self.single_target}
+    def saved_state(self) -> dict[str, Any]:
+        saved = state.moments_state(self.schema, self.moments)
+        return saved | {"single_target": self.single_target}
 
     @classmethod
-    def restore(cls, fields: _state.Fields) -> Rows:
-        schema, moments = _state.restore_moments(fields)
-        return cls(schema, moments, _state.restore_single_target(fields, moments.model))
+    def restore(cls, fields: state.Fields) -> Rows:
+        schema, moments = state.restore_moments(fields)
+        return cls(schema, moments, state.restore_single_target(fields, moments.model))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Arrays that cross a network may arrive unaligned, which `Fields` mends.
-        return Rows.restore, (_state.Fields(self.state()),)
+        return Rows.restore, (state.Fields(self.saved_state()),)
 
 
 class Tally(NamedTuple):

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from fastlr._algebra.rows import chunks, over_z
 from fastlr._fastlr import Design, Solution
-from fastlr._rows import chunks, over_z
 from fastlr._types import Floats
 
 # A smaller slack has lost too many digits in the subtraction from one.

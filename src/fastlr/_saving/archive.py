@@ -10,63 +10,23 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
 
 import numpy as np
 
-import fastlr
-from fastlr._state import FormatError, damaged, open_state
+from fastlr._saving.state import FormatError, damaged, open_state
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Path: TypeAlias = "str | os.PathLike[str]"
 
-_KINDS = ("Descent", "Fit", "Accumulator")  # subclasses first
-
 
 def save(saved: Any, path: Path) -> None:
-    """Write the `__getstate__` of one of `_KINDS`."""
+    """Write its `__getstate__`, under the name of the public class that it is or extends."""
     import json
 
-    kind = next(name for name in _KINDS if isinstance(saved, getattr(fastlr, name)))
+    kind = next(base.__name__ for base in type(saved).__mro__ if base.__module__ == "fastlr")
     arrays: dict[str, Any] = {}
     header = _without_arrays({"kind": kind, **saved.__getstate__()}, arrays)
     with _replacing(path) as file:
         np.savez(file, header=np.array(json.dumps(header)), **arrays)
-
-
-def load(path: Path) -> Any:
-    """Read what `Fit.save` or `Accumulator.save` wrote. No code in the file is run.
-
-    Parameters
-    ----------
-    path : str or path-like
-
-    Returns
-    -------
-    Fit, Descent or Accumulator
-        Whichever was saved, to the last bit.
-
-    Raises
-    ------
-    ValueError
-        If the file is damaged, is not fastlr's, or has a newer format.
-
-    Examples
-    --------
-    >>> fastlr.fit([1, 2, 3], [3, 5, 7]).save("line.npz")
-    >>> fastlr.load("line.npz").predict([10])
-    array([21.])
-    """
-    name = os.fspath(path)
-    with open(name, "rb") as file:
-        try:
-            state = _read_state(file)
-            if state.get("kind") not in _KINDS:
-                raise damaged(f"its kind is {state.get('kind')!r:.40}")
-            kind = getattr(fastlr, state["kind"])
-            loaded = kind.__new__(kind)
-            loaded.__setstate__(state)
-        except FormatError as error:
-            raise ValueError(f"Cannot load {name!r}. {error}") from None
-    return loaded
 
 
 def _without_arrays(
@@ -84,7 +44,7 @@ def _without_arrays(
     return header
 
 
-def _read_state(file: BinaryIO) -> dict[str, Any]:
+def read_state(file: BinaryIO) -> dict[str, Any]:
     import json
     import zipfile
 

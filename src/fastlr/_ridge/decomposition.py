@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from fastlr import _fastlr
+from fastlr._algebra.rows import chunks, norms, over_z, root_weights
+from fastlr._algebra.whitening import EPSILON, coordinates, whitening_vectors
 from fastlr._fastlr import Design, Solution
-from fastlr._rows import chunks, norms, over_z, root_weights
 from fastlr._types import Basis, Floats
-from fastlr._whitening import EPSILON, coordinates, whitening_vectors
 
 _REACH = 1e-7  # LAPACK keeps the singular values that are this close to the largest
 _LARGEST_EXPONENT = 900  # past this a term is free of any ridge, or crushed by it

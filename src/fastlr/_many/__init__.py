@@ -13,9 +13,9 @@ from fastlr import _fastlr
 from fastlr._diagnosis import NEARLY_DEPENDENT
 from fastlr._errors import NoRowsError, RankWarning, listing, warn
 from fastlr._fastlr import Design
-from fastlr._fits import Fits, Grouping
 from fastlr._inputs import check_system, read, read_ridge
 from fastlr._inputs.stacks import is_stack, stack_pieces
+from fastlr._many.result import Fits, Grouping
 from fastlr._types import ManyFits
 
 if TYPE_CHECKING:

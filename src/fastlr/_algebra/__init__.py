@@ -1,0 +1,1 @@
+"""Linear algebra on a design or a solution, which several features share."""

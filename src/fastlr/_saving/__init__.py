@@ -1,0 +1,1 @@
+"""One checked state for pickles and files, and the archive that holds it."""
