@@ -116,6 +116,14 @@ FLR_INLINE vec vec_accumulate(vec a, vec b, vec sum) {
 #endif
 }
 
+/* Pin a value to its place in the code, for the same reason. */
+FLR_INLINE vec vec_hold(vec value) {
+#if defined(__FMA__) && !defined(FLR_EIGHT_LANES) && !defined(__clang__)
+    __asm__ volatile("" : "+v"(value));
+#endif
+    return value;
+}
+
 /* a * b - near, without rounding the product, where `near` is what an addition kept of it. */
 FLR_INLINE vec vec_product_excess(vec a, vec b, vec near) {
 #if defined(__FMA__) || defined(__aarch64__)

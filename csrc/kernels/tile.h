@@ -45,24 +45,31 @@ FLR_INLINE void plain_tile_of(int rows, int panels, tile t, flr_prefetch *shared
 FLR_INLINE void precise_tile_of(bool has_lo, int rows, tile t, const double *a_norms, vec b_norms,
                                 flr_prefetch *shared) {
     vdd sums[LANES];
-    UNROLL for (int i = 0; i < rows; i++) sums[i] = (vdd){3 * a_norms[i] * b_norms, {0}};
+    vec lows[LANES]; /* of whole row groups: a second level keeps their own rounding small */
+    UNROLL for (int i = 0; i < rows; i++) {
+        sums[i].hi = 3 * a_norms[i] * b_norms;
+        lows[i] = (vec){0};
+    }
     flr_prefetch prefetch = *shared;
     for (ptrdiff_t group = 0; group < t.depth; group += FLR_ROW_GROUP) {
         prefetch_step(&prefetch);
+        UNROLL for (int i = 0; i < rows; i++) sums[i].lo = -(vec){0};
         UNROLL for (int r = 0; r < FLR_ROW_GROUP; r++) {
             ptrdiff_t at = (group + r) * LANES;
             vdd right = vdd_load_if(has_lo, t.b, at);
             UNROLL for (int i = 0; i < rows; i++) {
                 vdd left = {vec_all(t.a.hi[at + i]), vec_all(has_lo ? t.a.lo[at + i] : 0)};
                 sums[i] = vdd_anchored_fma(left, has_lo, right, has_lo, sums[i]);
+                sums[i].lo = vec_hold(sums[i].lo);
             }
         }
-        UNROLL for (int i = 0; i < rows; i++) sums[i] = vdd_normalize(sums[i]);
+        UNROLL for (int i = 0; i < rows; i++) lows[i] += sums[i].lo;
     }
     *shared = prefetch;
     UNROLL for (int i = 0; i < rows; i++) {
-        vdd sum = vdd_sum(sums[i].hi - 3 * a_norms[i] * b_norms, sums[i].lo);
-        vdd_store(t.out, i * t.out_step, vdd_add(vdd_load(t.out, i * t.out_step), sum));
+        vdd sum = {sums[i].hi - 3 * a_norms[i] * b_norms, lows[i]};
+        sum = vdd_loose_add(vdd_load(t.out, i * t.out_step), sum);
+        vdd_store(t.out, i * t.out_step, vdd_sum(sum.hi, sum.lo));
     }
 }
 
@@ -91,7 +98,7 @@ __attribute__((noinline)) static void plain_tile(ptrdiff_t rows, ptrdiff_t panel
     WITH_CONSTANT(rows, LANES, plain_tile_with(constant, panels, *t, prefetch))
 }
 
-static void precise_tile(ptrdiff_t rows, const tile *t, const double *a_norms, vec b_norms,
+__attribute__((noinline)) static void precise_tile(ptrdiff_t rows, const tile *t, const double *a_norms, vec b_norms,
                          flr_prefetch *prefetch) {
     WITH_CONSTANT(rows, LANES,
                   WITH_FLAG(t->a.lo, precise_tile_of, constant, *t, a_norms, b_norms, prefetch))
