@@ -78,8 +78,9 @@ FLR_INLINE void precise_tile_of(bool has_lo, int rows, tile t, const double *a_n
     switch (count) {                                                                               \
         CONSTANT(1, most, body)                                                                    \
         CONSTANT(2, most, body)                                                                    \
-        CONSTANT(3, most, body) CONSTANT(4, most, body) CONSTANT(5, most, body)                    \
-            CONSTANT(6, most, body) CONSTANT(7, most, body) CONSTANT(8, most, body)                \
+        CONSTANT(3, most, body)                                                                    \
+        CONSTANT(4, most, body) CONSTANT(5, most, body) CONSTANT(6, most, body)                    \
+            CONSTANT(7, most, body) CONSTANT(8, most, body)                                        \
     }
 #define CONSTANT(value, most, body)                                                                \
     case value:                                                                                    \
@@ -98,8 +99,9 @@ __attribute__((noinline)) static void plain_tile(ptrdiff_t rows, ptrdiff_t panel
     WITH_CONSTANT(rows, LANES, plain_tile_with(constant, panels, *t, prefetch))
 }
 
-__attribute__((noinline)) static void precise_tile(ptrdiff_t rows, const tile *t, const double *a_norms, vec b_norms,
-                         flr_prefetch *prefetch) {
+__attribute__((noinline)) static void precise_tile(ptrdiff_t rows, const tile *t,
+                                                   const double *a_norms, vec b_norms,
+                                                   flr_prefetch *prefetch) {
     WITH_CONSTANT(rows, LANES,
                   WITH_FLAG(t->a.lo, precise_tile_of, constant, *t, a_norms, b_norms, prefetch))
 }

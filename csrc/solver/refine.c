@@ -211,6 +211,19 @@ static flr_status refine_by_data(const flr_solver *solver, flr_relation **relati
     return FLR_OK;
 }
 
+/* A suspect that is merely close to dependent shows it in a few rows, which saves a whole pass. */
+static flr_status screen(const flr_solver *solver, const flr_relation *suspect) {
+    flr_design sample = flr_row_range(solver->design, 0, solver->design->rows / 64);
+    double square = 0, rounding = flr_rounding_of(solver->system, suspect);
+    flr_sweep sweep = {
+        .count = 1, .precise = true, .vectors = suspect->vector.hi, .squares.hi = &square};
+    if (sample.rows)
+        FLR_TRY(flr_run_sweep(solver->context, &sample, solver->basis, &sweep));
+    double excuse =
+        rounding * rounding + 64 * solver->conditioning->contraction * suspect->square_error;
+    return square > excuse ? FLR_NEEDS_PRECISION : FLR_OK;
+}
+
 flr_status flr_regress(const flr_solver *solver, flr_relation *relations, ptrdiff_t count) {
     flr_context *context = solver->context;
     const flr_gram *gram = solver->system->gram;
@@ -238,6 +251,8 @@ flr_status flr_regress(const flr_solver *solver, flr_relation *relations, ptrdif
             !gram->cells.lo && solver->conditioning->contraction * DBL_EPSILON > solver->tolerance;
         if (!solver->design || too_costly || futile || round == MOST_STEPS)
             return gram->cells.lo ? FLR_OK : FLR_NEEDS_PRECISION;
+        if (round == 0 && !open[0]->is_target)
+            FLR_TRY(screen(solver, open[0]));
         FLR_TRY(refine_by_data(solver, open, unsettled, job.steps));
     }
 }
