@@ -2,11 +2,14 @@
 
 import pickle
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import correct_digits, exact_fit, planted, waves
+
+import fastlr
 
 sklearn = pytest.importorskip("sklearn")
 
@@ -171,6 +174,20 @@ def test_a_full_one_hot_set_gives_no_warning():
     model = make_pipeline(OneHotEncoder(), LinearRegression()).fit(labels, 2.0 * labels[:, 0])
     assert_allclose(model[-1].coef_, [-3, -1, 1, 3])
     assert_as_namesake(LinearRegression(), np.eye(4)[labels[:, 0]], problem(40)[1])
+
+
+def test_a_fit_silences_no_other_thread(monkeypatch):
+    X, y, plain_fit = np.ones((5, 2)), np.arange(5.0), fastlr.fit
+
+    def fit_beside_another(*arguments, **options):
+        with ThreadPoolExecutor() as pool, pytest.raises(fastlr.RankWarning):
+            pool.submit(plain_fit, X, y).result()
+        return plain_fit(*arguments, **options)
+
+    monkeypatch.setattr(fastlr, "fit", fit_beside_another)
+    assert LinearRegression().fit(X, y).rank_ == 0
+    with pytest.warns(fastlr.RankWarning):
+        plain_fit(X, y)
 
 
 @pytest.mark.parametrize("solver", ["svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga"])

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple
 
 import numpy as np
 
 from fastlr import _fastlr
-from fastlr._errors import listing
+from fastlr._errors import RankWarning, listing, warn
 from fastlr._fastlr import Solution
 from fastlr._types import Basis, Schema
 
 NEARLY_DEPENDENT = 1e6
 _EXPLAINED = 3  # dependencies that a message spells out
+_EXPECTED = ContextVar("dependencies_expected", default=False)
 
 
 class _Dependency(NamedTuple):
@@ -58,7 +62,22 @@ def dependencies(solution: Solution, names: tuple[str, ...]) -> dict[str, tuple[
     }
 
 
-def diagnose(solution: Solution, schema: Schema) -> str:
+def warn_of_rank(solution: Solution, schema: Schema, ridge: float) -> None:
+    if solution.condition > NEARLY_DEPENDENT and not ridge and not _EXPECTED.get():
+        warn(_diagnose(solution, schema), RankWarning)
+
+
+@contextmanager
+def expecting_dependencies() -> Iterator[None]:
+    """Turn `warn_of_rank` off in this thread alone. The filters of `warnings` are shared by all."""
+    token = _EXPECTED.set(True)
+    try:
+        yield
+    finally:
+        _EXPECTED.reset(token)
+
+
+def _diagnose(solution: Solution, schema: Schema) -> str:
     """The text of the RankWarning for a solution of short rank or high condition."""
     model = solution.model
     if solution.rank == model.terms:

@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from fastlr._descent import descend
-from fastlr._diagnosis import NEARLY_DEPENDENT, diagnose
-from fastlr._errors import RankWarning, warn
+from fastlr._diagnosis import warn_of_rank
 from fastlr._inputs import check_system, read, read_ridge
 from fastlr._model import Fit
 from fastlr._statistics.robust import estimate, take_clusters
@@ -95,8 +94,7 @@ def fit(
         return descend(design, ridge)
     check_system(size, ' solver="gd" has no such limit.')
     solution = design.fit(ridge)
-    if solution.condition > NEARLY_DEPENDENT and not ridge:
-        warn(diagnose(solution, design.schema), RankWarning)
+    warn_of_rank(solution, design.schema, ridge)
     covariance = estimate(design, solution, cov, clusters) if robust else None
     return Fit(
         solution, design.schema, design.single_target, design.drop_missing, ridge, covariance

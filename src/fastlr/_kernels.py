@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 
 from fastlr import _fastlr
-from fastlr._inputs import ABSENT, check_system, read
+from fastlr._inputs import ABSENT, check_system, read, read_theta
 from fastlr._inputs.arrays import as_numbers, finite_floats
 from fastlr._types import Basis, Floats, Model, Moments
 
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
 # How many roundings each cell of a user's XᵀX is taken to have gone through.
 _GRAM_ROUNDINGS = 32
-_FLOAT64 = np.dtype(np.float64)
 
 
 @overload
@@ -156,7 +155,7 @@ def cost(X: Any, y: Any, theta: ArrayLike, *, intercept: bool = False) -> Any:
     0.5
     """
     design = read(X, y, None, intercept)
-    costs = design.gradient(_read_theta(theta, design, intercept), False)
+    costs = design.gradient(read_theta(theta, design, intercept), False)
     return costs.item() if design.single_target else costs
 
 
@@ -181,21 +180,8 @@ def gradient(X: Any, y: Any, theta: ArrayLike, *, intercept: bool = False) -> Fl
     array([-1. , -1.5])
     """
     design = read(X, y, None, intercept)
-    slopes = design.gradient(_read_theta(theta, design, intercept), True)
+    slopes = design.gradient(read_theta(theta, design, intercept), True)
     return slopes if design.single_target else slopes.reshape(design.model.targets, -1).T.copy()
-
-
-def _read_theta(theta: Any, design: _fastlr.Design, intercept: bool) -> Floats:
-    """One contiguous row per target."""
-    count = design.terms + intercept
-    shape = (count,) if design.single_target else (count, design.model.targets)
-    if type(theta) is not np.ndarray or theta.dtype is not _FLOAT64 or not theta.flags.carray:
-        theta = finite_floats(theta, "theta")
-    if theta.shape != shape:
-        hint = " The intercept comes first." if intercept else ""
-        raise ValueError(f"theta has shape {theta.shape}, but X and y need {shape}.{hint}")
-    rows: Floats = theta if design.single_target else theta.T.copy()
-    return rows
 
 
 def polynomial_features(X: Any, degree: int) -> Floats:

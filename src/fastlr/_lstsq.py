@@ -9,6 +9,7 @@ from numpy import ndarray
 from numpy.linalg import LinAlgError
 
 from fastlr._algebra import spectrum
+from fastlr._algebra.rows import target_vectors
 from fastlr._fastlr import Design, Solution
 from fastlr._inputs import check_system, read
 from fastlr._inputs.arrays import as_numbers, finite_floats, mask_of
@@ -182,8 +183,8 @@ def _truncate(design: Design, solution: Solution, rank: int) -> Floats:
     directions = directions[:rank] / s[:rank, None]
     # Aᵀb comes from the data: the full solution may be too large to give it back. It is taken at
     # the solver's scales, where it cannot overflow.
-    n, k, basis = design.terms, design.model.targets, solution.basis
-    sums = design.multiply_twice(basis, np.eye(k, n + k + 1, n))[0][:, :n] / basis.root_scale**2
+    n, basis = design.terms, solution.basis
+    sums = design.multiply_twice(basis, target_vectors(design))[0][:, :n] / basis.root_scale**2
     x: Floats = sums @ (directions / basis.scale[:n]).T / basis.scale[n:, None] @ directions
     return x
 

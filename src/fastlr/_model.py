@@ -76,6 +76,11 @@ class Fit:
         return values[0] if values.ndim > 1 else values.item()
 
     @property
+    def _fitted(self) -> slice:
+        """The entries of a solution's theta that are parameters. It always has an intercept."""
+        return slice(0 if self._solution.model.intercept else 1, None)
+
+    @property
     def coef(self) -> Floats:
         """The coefficients, one per name."""
         coef: Floats = self._per_target(self._solution.theta[:, 1:])
@@ -89,8 +94,7 @@ class Fit:
     @property
     def theta(self) -> Floats:
         """The intercept, if one was fitted, then `coef`."""
-        first = 0 if self._solution.model.intercept else 1
-        theta: Floats = self._per_target(self._solution.theta[:, first:])
+        theta: Floats = self._per_target(self._solution.theta[:, self._fitted])
         return theta
 
     @property
@@ -165,15 +169,14 @@ class Fit:
     @property
     def stderr(self) -> Floats:
         """The standard errors of `theta`. NaN where there is none, and `summary` says why."""
-        first = 0 if self._solution.model.intercept else 1
-        stderr: Floats = self._per_target(self._uncertainty.stderr[:, first:])
+        stderr: Floats = self._per_target(self._uncertainty.stderr[:, self._fitted])
         return stderr
 
     @property
     def covariance(self) -> Floats:
         """The covariance matrix of `theta`, with NaN wherever `stderr` has it."""
-        first = 0 if self._solution.model.intercept else 1
-        matrix: Floats = self._per_target(self._uncertainty.covariance()[:, first:, first:])
+        whole = self._uncertainty.covariance()
+        matrix: Floats = self._per_target(whole[:, self._fitted, self._fitted])
         return matrix
 
     def summary(self, level: float = 0.95) -> Summary:

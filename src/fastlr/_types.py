@@ -148,11 +148,14 @@ class Moments(NamedTuple):
     dropped: int
 
 
+ROBUST_KINDS = ("HC0", "HC1", "HC2", "HC3", "cluster")
+
+
 class Robust(NamedTuple):
     """A robust covariance, over the r whitened columns, where r is the size of the factor."""
 
     kind: str
-    """The `cov` that was asked for: "HC0" to "HC3", or "cluster"."""
+    """The `cov` that was asked for, one of `ROBUST_KINDS`."""
     clusters: int
     """How many have a row present, or 0 for the other kinds."""
     roots: Floats

@@ -12,20 +12,27 @@ from fastlr._types import Basis, Floats
 _CELLS = 1 << 18
 
 
-def chunks(design: Design, columns: int) -> Iterator[tuple[slice, Design]]:
+def spans(count: int, step: int = _CELLS) -> Iterator[slice]:
+    """Consecutive ranges of at most `step`, which cover `count`."""
+    return (slice(first, min(first + step, count)) for first in range(0, count, step))
+
+
+def chunks(design: Design, columns: int, least: int = 256) -> Iterator[tuple[slice, Design]]:
     """Ranges of rows, short enough for `columns` values a row to stay in the cache."""
-    step = max(_CELLS // max(columns, 1), 256)
-    for first in range(0, design.rows, step):
-        count = min(step, design.rows - first)
-        yield slice(first, first + count), design.select(first, count)
+    for span in spans(design.rows, max(_CELLS // max(columns, 1), least)):
+        yield span, design.select(span.start, span.stop - span.start)
 
 
 def target_turns(design: Design) -> Iterator[tuple[slice, Design]]:
     """A few targets at a time, so that the products among them never outgrow the rest."""
-    total, step = design.model.targets, max(32, min(design.terms, design.rows))
-    for first in range(0, total, step):
-        count = min(step, total - first)
-        yield slice(first, first + count), design.target(first, count)
+    for span in spans(design.model.targets, max(32, min(design.terms, design.rows))):
+        yield span, design.target(span.start, span.stop - span.start)
+
+
+def present_rows(design: Design) -> Iterator[tuple[slice, np.ndarray]]:
+    """Range by range, whether each row is neither dropped nor of weight zero."""
+    for span, part in chunks(design, 1):
+        yield span, root_weights(part) != 0
 
 
 def root_weights(design: Design) -> Floats:
@@ -41,15 +48,11 @@ def over_z(vectors: Floats, targets: Floats) -> Floats:
     return np.hstack([vectors[:, :-1], targets, vectors[:, -1:]])
 
 
+def target_vectors(design: Design) -> Floats:
+    """Z times these gives its targets."""
+    return np.eye(design.model.targets, design.terms + design.model.targets + 1, design.terms)
+
+
 def residual_vectors(solution: Solution) -> Floats:
     """Z times these gives each target's weighted residuals, in the solution's basis."""
     return over_z(-solution.relations, np.eye(solution.model.targets))
-
-
-def norms(vectors: Floats) -> Floats:
-    """Along the last axis, even where squares would leave float64."""
-    lengths: Floats = np.sqrt(np.einsum("...i,...i", vectors, vectors))
-    extreme = (lengths < 1e-140) | (lengths == np.inf)
-    if extreme.any():
-        lengths[extreme] = np.hypot.reduce(vectors[extreme], axis=-1, initial=0)
-    return lengths

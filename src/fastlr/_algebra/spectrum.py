@@ -6,11 +6,10 @@ import math
 
 import numpy as np
 
+from fastlr._algebra.floats import SVD_REACH
 from fastlr._fastlr import Solution
 from fastlr._types import Floats
 
-# An SVD errs by the rounding of its largest value, so it vouches only for those this close to it.
-_REACH = 1e-7
 # A singular value this far below a shift still shows in the root of their summed squares.
 _BELOW_SHIFT = 1e-3
 _FEW_COLUMNS = 22  # up to here the core's SVD is quicker than a call to LAPACK
@@ -38,7 +37,7 @@ def singular_values(solution: Solution) -> Floats:
     """Those of `gram_root`, in falling order."""
     if 0 < solution.rank <= _FEW_COLUMNS and solution.condition < math.inf:
         values = solution.singular_values()
-        if values[-1] >= _REACH * values[0]:
+        if values[-1] >= SVD_REACH * values[0]:
             return values
     return graded_singular_values(_trapezoid(solution))
 
@@ -49,15 +48,15 @@ def graded_singular_values(matrix: Floats) -> Floats:
     The values that one SVD loses are found from the top down, ten powers of ten at a time.
     """
     values = _svd(matrix)
-    if not len(values) or not values[-1] < _REACH * values[0]:
+    if not len(values) or not values[-1] < SVD_REACH * values[0]:
         return values
-    ceiling = _REACH * values[0]
+    ceiling = SVD_REACH * values[0]
     known = int(np.count_nonzero(values >= ceiling))
     square = matrix if len(matrix) == matrix.shape[1] else _square_up(matrix)
     # Without its k largest columns, a matrix still has a norm of at least its value k.
     bounds = np.sort(abs(square).max(axis=0))[::-1] * len(square)
     values[known:] = 0
-    while known < len(values) and (shift := min(ceiling, bounds[known]) * _REACH) > 0:
+    while known < len(values) and (shift := min(ceiling, bounds[known]) * SVD_REACH) > 0:
         found = _values_near(square, shift)[known:]
         ceiling = shift * _BELOW_SHIFT
         found = found[found >= ceiling]
@@ -74,7 +73,7 @@ def _values_near(square: Floats, shift: float) -> Floats:
     upper = _triangle(np.vstack([square, shift * np.eye(len(square))]))
     sizes = abs(upper).max(axis=0)
     inverse = np.linalg.inv(upper / sizes) * (shift / sizes)[:, None]
-    sines = _svd(inverse)[::-1].clip(_REACH**2, 1)
+    sines = _svd(inverse)[::-1].clip(SVD_REACH**2, 1)
     values: Floats = shift / sines * np.sqrt(1 - sines**2)
     return values
 

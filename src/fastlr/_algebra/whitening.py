@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import numpy as np
 
+from fastlr._algebra.floats import EPSILON
 from fastlr._algebra.rows import chunks, over_z
 from fastlr._fastlr import Design, Solution
 from fastlr._types import Floats
 
 # A smaller slack has lost too many digits in the subtraction from one.
 LEAST_SLACK = 1e-4
-EPSILON = float(np.finfo(float).eps)
 
 
 def whitening_vectors(solution: Solution) -> Floats:

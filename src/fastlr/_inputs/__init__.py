@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from numbers import Real
 from typing import Any
 
@@ -13,6 +14,7 @@ from fastlr._errors import NoRowsError
 from fastlr._fastlr import Design
 from fastlr._inputs.arrays import ABSENT as ABSENT
 from fastlr._inputs.arrays import (
+    finite_floats,
     is_tabular,
     read_by_position,
     read_columns,
@@ -21,10 +23,11 @@ from fastlr._inputs.arrays import (
     width_of,
 )
 from fastlr._inputs.terms import array_schema
-from fastlr._types import Schema
+from fastlr._types import Floats, Schema
 
 # The square system of the normal equation takes 8 bytes a cell, and the solver holds a few.
 LARGEST_SYSTEM = 30_000
+_FLOAT64 = np.dtype(np.float64)
 
 
 def read(
@@ -120,6 +123,25 @@ def read_ridge(ridge: float) -> float:
     if not 0 <= ridge < math.inf:
         raise ValueError(f"ridge must be finite and not negative, not {ridge}.")
     return ridge
+
+
+def read_theta(theta: Any, design: Design, intercept: bool, name: str = "theta") -> Floats:
+    """The shape of `Fit.theta`, transposed: contiguous, with a row per target if y is a matrix."""
+    count = design.terms + intercept
+    shape = (count,) if design.single_target else (count, design.model.targets)
+    if type(theta) is not ndarray or theta.dtype is not _FLOAT64 or not theta.flags.carray:
+        theta = finite_floats(theta, name)
+    if theta.shape != shape:
+        hint = " The intercept comes first." if intercept else ""
+        raise ValueError(f"{name} has shape {theta.shape}, but X and y need {shape}.{hint}")
+    rows: Floats = theta if design.single_target else theta.T.copy()
+    return rows
+
+
+def check_cells(design: Design) -> None:
+    """Refuse a bad cell, but allow every row to be absent."""
+    with suppress(NoRowsError):
+        design.check()
 
 
 def check_system(size: int, advice: str = "") -> None:

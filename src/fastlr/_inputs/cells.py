@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from fastlr._algebra.rows import spans
 from fastlr._types import Layout, Source
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-_BLOCK = 1 << 18  # rows that are coded at a time, to bound the memory
 _TICKS_PER_SECOND = {unit: 1000**i for i, unit in enumerate(["s", "ms", "us", "ns", "ps", "fs"])}
 
 
@@ -207,13 +207,13 @@ def recode(codes: NDArray[Any], new_codes: Any) -> NDArray[np.signedinteger[Any]
     table = np.append(np.asarray(new_codes, np.int64), -1)
     table = table.astype(np.min_scalar_type(-1 - table.max(initial=0)))
     recoded = np.empty(len(codes), table.dtype)
-    for first in range(0, len(codes), _BLOCK):
-        recoded[first : first + _BLOCK] = table.take(codes[first : first + _BLOCK])
+    for span in spans(len(codes)):
+        recoded[span] = table.take(codes[span])
     return recoded
 
 
 def _blocks(*chunks: Any) -> Iterator[Any]:
-    return (chunk[i : i + _BLOCK] for chunk in chunks for i in range(0, len(chunk), _BLOCK))
+    return (chunk[span] for chunk in chunks for span in spans(len(chunk)))
 
 
 def _joined(parts: Any, **flags: bool) -> Coded:

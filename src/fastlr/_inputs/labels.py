@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastlr._algebra.rows import present_rows
 from fastlr._fastlr import Design
 from fastlr._inputs.arrays import is_tabular
 from fastlr._inputs.cells import Measured, as_coded, as_quantities
 from fastlr._inputs.frames import Table, one_column, open_table, reserve, resolve
-from fastlr._inputs.tables import present_rows
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from fastlr._algebra.rows import present_rows, spans
 from fastlr._errors import NoRowsError, listing
 from fastlr._fastlr import Design
 from fastlr._inputs import levels
@@ -22,12 +23,10 @@ from fastlr._inputs.arrays import (
 from fastlr._inputs.cells import Cells, Coded, Measured, Piece, as_coded, as_measured, recode
 from fastlr._inputs.frames import Table, as_names, one_column, open_table, reserve, resolve
 from fastlr._inputs.terms import array_schema
-from fastlr._types import Basis, Column, Columns, Layout, Level, Schema, Source
+from fastlr._types import Column, Columns, Layout, Level, Schema, Source
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
-
-_BLOCK = 1 << 18
 
 
 class _Sides(NamedTuple):
@@ -134,17 +133,6 @@ def read_table_like(
     return sides.design(sources or np.empty((X.rows, 0)), schema, intercept)
 
 
-def present_rows(design: Design) -> Iterator[tuple[slice, NDArray[np.bool_]]]:
-    """Block by block, whether each row is neither dropped nor of weight zero."""
-    model = design.model
-    basis = Basis.plain(model.features + model.targets)
-    one = np.eye(1, model.terms + model.targets + 1, model.terms + model.targets)
-    for first in range(0, design.rows, _BLOCK):
-        count = min(_BLOCK, design.rows - first)
-        roots = design.select(first, count).multiply(basis, one)
-        yield slice(first, first + count), roots[:, 0] != 0
-
-
 def _is_row(X: Any, names: Sequence[str]) -> bool:
     """Whether X is a pandas series that is indexed by these columns, as `frame.iloc[0]` is."""
     if not (names and hasattr(X, "iloc") and X.ndim == 1) or X.index.dtype.kind in "iu":
@@ -245,7 +233,7 @@ def _quantities(table: Table, name: str, cells: Cells, needed: str) -> Measured:
     return measured
 
 
-class _Tally(NamedTuple):
+class _LevelCounts(NamedTuple):
     """Per value of a category, among the rows that are present."""
 
     counts: NDArray[np.int64]
@@ -253,7 +241,7 @@ class _Tally(NamedTuple):
     """A design that knows which rows are present, unless all are."""
 
 
-def _count_levels(cells: Mapping[str, Cells], sides: _Sides) -> dict[str, _Tally]:
+def _count_levels(cells: Mapping[str, Cells], sides: _Sides) -> dict[str, _LevelCounts]:
     coded = {name: column for name, column in cells.items() if isinstance(column, Coded)}
     if not coded:
         return {}
@@ -274,19 +262,19 @@ def _count_levels(cells: Mapping[str, Cells], sides: _Sides) -> dict[str, _Tally
         for name, column in coded.items():
             codes = column.codes[block][present].astype(np.intp) + 1
             counts[name] += np.bincount(codes, minlength=len(counts[name]))
-    return {name: _Tally(count[1:], probe) for name, count in counts.items()}
+    return {name: _LevelCounts(count[1:], probe) for name, count in counts.items()}
 
 
 def _blocks(probe: Design | None, rows: int) -> Iterator[tuple[slice, Any]]:
     if probe is not None:
         return present_rows(probe)
-    return ((slice(first, first + _BLOCK), slice(None)) for first in range(0, rows, _BLOCK))
+    return ((span, slice(None)) for span in spans(rows))
 
 
 def _describe(
     name: str,
     cells: Cells,
-    tally: _Tally | None,
+    tally: _LevelCounts | None,
     chosen: Mapping[str, tuple[Level, ...] | None],
     batch: bool,
 ) -> Column:
@@ -314,7 +302,7 @@ def _describe(
 def _sources(
     columns: Sequence[Column],
     cells: Mapping[str, Cells],
-    tallies: Mapping[str, _Tally],
+    tallies: Mapping[str, _LevelCounts],
     unseen: str,
 ) -> list[Source]:
     sources = []
@@ -354,7 +342,7 @@ def _side_by_side(sources: list[Source]) -> list[Source]:
 
 
 def _unknown_level(
-    column: Column, cells: Coded, strangers: NDArray[np.intp], tally: _Tally, unseen: str
+    column: Column, cells: Coded, strangers: NDArray[np.intp], tally: _LevelCounts, unseen: str
 ) -> ValueError:
     found = np.isin(cells.codes, strangers)
     for block, present in present_rows(tally.rows) if tally.rows else ():

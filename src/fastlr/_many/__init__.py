@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from contextlib import suppress
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +10,9 @@ import numpy as np
 
 from fastlr import _fastlr
 from fastlr._diagnosis import NEARLY_DEPENDENT
-from fastlr._errors import NoRowsError, RankWarning, listing, warn
+from fastlr._errors import RankWarning, listing, warn
 from fastlr._fastlr import Design
-from fastlr._inputs import check_system, read, read_ridge
+from fastlr._inputs import check_cells, check_system, read, read_ridge
 from fastlr._inputs.stacks import is_stack, stack_pieces
 from fastlr._many.result import Fits, Grouping
 from fastlr._types import ManyFits
@@ -177,8 +176,7 @@ def _fit_many(
 ) -> ManyFits:
     sizes = np.array([design.rows]) if codes is None else np.bincount(codes)
     check_system(design.terms if window else min(design.terms, sizes.max()))
-    with suppress(NoRowsError):
-        design.check()
+    check_cells(design)
     if codes is not None and (codes[1:] < codes[:-1]).any():
         # NumPy sorts narrow integers by radix.
         order = np.argsort(codes.astype(np.min_scalar_type(len(sizes))), kind="stable")
@@ -195,9 +193,7 @@ def _fit_stack(
         design = read(*flat, *options)
         check_system(min(design.terms, rows))
         try:
-            design.check()
-        except NoRowsError:
-            pass
+            check_cells(design)
         except ValueError as error:
             raise ValueError(_place_in_stack(str(error), groups.start, rows)) from None
         starts = np.arange(len(groups) + 1, dtype=np.int64) * rows

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fastlr._errors import NoRowsError, listing
+from fastlr._algebra.rows import chunks
+from fastlr._errors import listing
+from fastlr._extras import FRAME_MAKERS, make_frame
 from fastlr._fastlr import Design
-from fastlr._inputs import read_like
+from fastlr._inputs import check_cells, read_like
 from fastlr._inputs.arrays import is_tabular
 from fastlr._inputs.stacks import is_stack, stack_pieces
 from fastlr._types import Floats, ManyFits
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
-
-_BLOCK_CELLS = 1 << 18
 
 
 class Grouping(NamedTuple):
@@ -53,7 +52,7 @@ class Fits:
         self._single_target = design.single_target
         self._drop_missing = design.drop_missing
         library = type(X).__module__.partition(".")[0]
-        self._library = library if library in ("polars", "pyarrow") else "pandas"
+        self._library = library if library in FRAME_MAKERS else "pandas"
         self._index = X.index if library == "pandas" and not grouping else None
 
     def _shown(self, array: NDArray[Any], per_target: bool = True) -> NDArray[Any]:
@@ -173,8 +172,7 @@ class Fits:
 
     def _read(self, X: Any) -> Design:
         design = read_like(self._schema, X, drop_missing=self._drop_missing)
-        with suppress(NoRowsError):
-            design.check()
+        check_cells(design)
         return design
 
     def _find(self, keys: NDArray[Any]) -> NDArray[np.int64]:
@@ -203,10 +201,9 @@ class Fits:
         """About each fit's own origin, where its terms do not cancel."""
         arrays, factors = self._arrays, self._schema.factors
         values = np.empty((design.rows, arrays.local.shape[1]))
-        step = max(1, _BLOCK_CELLS // arrays.local[0].size)
-        for first in range(0, design.rows, step):
-            own = places[first : first + step]
-            raw = design.select(first, len(own)).expand()[:, : self._schema.width]
+        for span, part in chunks(design, arrays.local[0].size, least=1):
+            own = places[span]
+            raw = part.expand()[:, : self._schema.width]
             terms = centred = raw - arrays.origin[own]
             if factors is not None:
                 terms = (centred if self._has_intercept else raw)[:, factors[:, 0]]
@@ -214,9 +211,7 @@ class Fits:
                 for later in factors.T[1:]:
                     terms *= centred[:, later]
             local = arrays.local[own]
-            values[first : first + step] = local[:, :, 0] + np.einsum(
-                "mkn,mn->mk", local[:, :, 1:], terms
-            )
+            values[span] = local[:, :, 0] + np.einsum("mkn,mn->mk", local[:, :, 1:], terms)
         return values[:, 0] if self._single_target else values
 
     def to_frame(self, library: str | None = None) -> Any:
@@ -238,8 +233,6 @@ class Fits:
         >>> list(fastlr.fit_groups([1, 2, 3], [1, 2, 4], groups=[7, 7, 7]).to_frame().columns)
         ['key', 'intercept', 'x0', 'stderr[intercept]', 'stderr[x0]', 'rank', 'n_rows', 'r2']
         """
-        import narwhals.stable.v2 as nw
-
         arrays, targets = self._arrays, self._arrays.r2.shape[1]
         each = np.repeat(np.arange(len(self)), targets)
         columns = [(name, keys[each]) for name, keys in self._key_columns()]
@@ -258,9 +251,9 @@ class Fits:
             while name in table:  # a feature of that name came first
                 name += "_"
             table[name] = values.tolist() if values.dtype.kind in "OU" else values
-        backend: Any = library or self._library
-        frame = nw.from_dict(table, backend=backend).to_native()
-        if self._index is not None and backend == "pandas":
+        library = library or self._library
+        frame = make_frame(table, library)
+        if self._index is not None and library == "pandas":
             frame.index = self._index[each]
         return frame
 

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastlr._algebra.rows import target_turns
-from fastlr._diagnosis import NEARLY_DEPENDENT, diagnose
-from fastlr._errors import RankWarning, warn
+from fastlr._diagnosis import warn_of_rank
 from fastlr._inputs import read
 from fastlr._inputs.arrays import finite_floats
 from fastlr._model import Fit
@@ -160,8 +159,7 @@ def ridge_cv(
     largest = exponents[errors.any(axis=0)].max(initial=exponents.min())
     ridge = float(ridges[np.ldexp(errors, 2 * (exponents - largest)).sum(axis=1).argmin()])
     solution = trials[0].solve(ridge)
-    if solution.condition > NEARLY_DEPENDENT and not ridge:
-        warn(diagnose(solution, design.schema), RankWarning)
+    warn_of_rank(solution, design.schema, ridge)
     errors = shown(errors, 2)
     return RidgeSearch(
         ridge=ridge,

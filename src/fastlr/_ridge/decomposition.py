@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from fastlr import _fastlr
-from fastlr._algebra.rows import chunks, norms, over_z, root_weights
-from fastlr._algebra.whitening import EPSILON, coordinates, whitening_vectors
+from fastlr._algebra.floats import EPSILON, SVD_REACH, norms
+from fastlr._algebra.rows import chunks, over_z, root_weights
+from fastlr._algebra.whitening import coordinates, whitening_vectors
 from fastlr._fastlr import Design, Solution
 from fastlr._types import Basis, Floats
 
-_REACH = 1e-7  # LAPACK keeps the singular values that are this close to the largest
 _LARGEST_EXPONENT = 900  # past this a term is free of any ridge, or crushed by it
 _MOST_SWEEPS = 60
 
@@ -49,7 +49,7 @@ def _decompose(matrix: Floats) -> tuple[Floats, Floats]:
     sizes = norms(matrix.T)
     columns, sizes = matrix.T[sizes > 0], sizes[sizes > 0]
     # Among columns of like size, small values come from near dependence, which no method escapes.
-    if not len(values) or values[-1] >= _REACH * values[0] or sizes.max() / 100 <= sizes.min():
+    if not len(values) or values[-1] >= SVD_REACH * values[0] or sizes.max() / 100 <= sizes.min():
         return left, values
     columns /= sizes[:, None]
     _orthogonalize(columns, sizes)

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fastlr import _fastlr
-from fastlr._algebra.rows import chunks, root_weights
+from fastlr._algebra.rows import present_rows, root_weights
 from fastlr._fastlr import Design
 from fastlr._inputs.arrays import is_tabular
 from fastlr._inputs.frames import Table
@@ -51,7 +51,7 @@ def cut(design: Design, cv: int | Table) -> list[Rows]:
         return [slice(first, end) for first, end in pairwise(_edges(design, cv))]
     labels = encode_labels(cv, design)[1]
     design.check()
-    present = np.concatenate(list(_present_rows(design)))
+    present = np.concatenate(list(_present_indices(design)))
     labels = labels[present]
     order = np.argsort(labels, kind="stable")
     folds = np.split(present[order], np.flatnonzero(np.diff(labels[order])) + 1)
@@ -69,7 +69,7 @@ def _edges(design: Design, count: int) -> list[int]:
     rows = design.rows
     if design.weighted or design.drop_missing:
         design.check()
-        rows = sum(len(present) for present in _present_rows(design))
+        rows = sum(len(present) for present in _present_indices(design))
     if count > rows:
         raise ValueError(f"cv={count} needs a row for each fold, but there are {rows}.")
     folds = np.arange(1, count)
@@ -77,15 +77,14 @@ def _edges(design: Design, count: int) -> list[int]:
     if rows == design.rows:
         return [0, *starts.tolist(), rows]
     edges = [0]
-    for present in _present_rows(design):
+    for present in _present_indices(design):
         edges += present[starts[(starts >= 0) & (starts < len(present))]].tolist()
         starts -= len(present)
     return [*edges, design.rows]
 
 
-def _present_rows(design: Design) -> Iterator[np.ndarray]:
-    for rows, part in chunks(design, 1):
-        yield rows.start + np.flatnonzero(root_weights(part))
+def _present_indices(design: Design) -> Iterator[np.ndarray]:
+    return (span.start + np.flatnonzero(present) for span, present in present_rows(design))
 
 
 def _mask(design: Design, rows: Rows) -> np.ndarray:
@@ -116,10 +115,7 @@ def _from_moments(design: Design, ridges: Floats, folds: list[Rows]) -> Trial:
     whole = reduce(_fastlr.merge, map(moments_of, range(len(folds))))
     if design.drop_missing and whole.rows + whole.dropped < design.rows:
         whole = whole._replace(dropped=design.summarize(whole.basis).dropped)
-    exponents, root_scale = (
-        target_exponents(whole.basis, design.model),
-        whole.basis.root_scale,
-    )
+    exponents, root_scale = target_exponents(whole.basis, design.model), whole.basis.root_scale
     errors = np.empty((len(ridges), len(folds), design.model.targets))
     variances, weights = np.empty(errors.shape[1:]), np.empty(len(folds))
     for fold, rest in enumerate(_complements(moments_of, range(len(folds)))):

@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from fastlr._algebra.rows import chunks, residual_vectors, root_weights
+from fastlr._algebra.rows import chunks, residual_vectors, root_weights, target_vectors
 from fastlr._algebra.whitening import LEAST_SLACK, small_slacks, whitening_error, whitening_vectors
 from fastlr._fastlr import Design, Solution
 from fastlr._ridge.decomposition import row_spectrum, term_spectrum
@@ -66,10 +66,6 @@ def _units(design: Design, basis: Basis, exponents: np.ndarray) -> Floats:
     return units
 
 
-def _target_vectors(design: Design) -> Floats:
-    return np.eye(design.model.targets, design.terms + design.model.targets + 1, design.terms)
-
-
 def _from_terms(
     design: Design, ridges: Floats, unpenalized: Solution, path: Floats, exponents: np.ndarray
 ) -> Iterator[Piece]:
@@ -100,7 +96,7 @@ def _from_terms(
     whitening = whitening_vectors(unpenalized)
     whitened = np.vstack([design.select(row, 1).multiply(basis, whitening) for row in rows])
     alone = small_slacks(design, unpenalized, rows, whitened, whitening[:0])[0] == 0
-    products = design.multiply_twice(basis, _target_vectors(design))[0]
+    products = design.multiply_twice(basis, target_vectors(design))[0]
     projections = directions[skip:] @ products.T / units
     if alone.any():
         least = 1e6 * whitening_error(unpenalized)
@@ -111,7 +107,7 @@ def _from_terms(
 
 def _from_rows(design: Design, ridges: Floats, basis: Basis, exponents: np.ndarray) -> Piece:
     left, values, least = row_spectrum(design)
-    targets = design.multiply(basis, _target_vectors(design)) / _units(design, basis, exponents)
+    targets = design.multiply(basis, target_vectors(design)) / _units(design, basis, exponents)
     roots = root_weights(design)
     rows = np.flatnonzero(roots)
     trusted = np.hypot(values.min(), np.sqrt(ridges)) > least

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastlr._fastlr import Solution
 from fastlr._inputs.terms import array_schema
-from fastlr._types import Basis, Column, Model, Moments, Robust, Schema
+from fastlr._types import ROBUST_KINDS, Basis, Column, Model, Moments, Robust, Schema
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -236,6 +236,6 @@ def restore_robust(fields: Fields, solution: Solution) -> Robust | None:
         return None
     part, size = fields.part("robust"), solution.factor.shape[1]
     kind = part.get("kind", str)
-    part.check("kind", kind in ("HC0", "HC1", "HC2", "HC3", "cluster"), "a kind of covariance")
+    part.check("kind", kind in ROBUST_KINDS, "a kind of covariance")
     roots = part.array("roots", solution.model.targets, size, size)
     return Robust(kind, part.count("clusters"), roots, part.array("blind", None, size))

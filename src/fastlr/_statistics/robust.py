@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastlr._algebra.floats import EPSILON
 from fastlr._algebra.rows import chunks, residual_vectors, root_weights, target_turns
 from fastlr._algebra.whitening import (
-    EPSILON,
     LEAST_SLACK,
     coordinates,
     small_slacks,
@@ -20,12 +20,12 @@ from fastlr._algebra.whitening import (
 )
 from fastlr._fastlr import Design, Solution
 from fastlr._kernels import gram
-from fastlr._types import Basis, Floats, Robust
+from fastlr._types import ROBUST_KINDS, Basis, Floats, Robust
 
 if TYPE_CHECKING:
     from fastlr._inputs.frames import Table
 
-KINDS = ("classic", "HC0", "HC1", "HC2", "HC3", "cluster")
+_KINDS = ("classic", *ROBUST_KINDS)
 _SLACK_POWERS = {"HC2": 0.5, "HC3": 1.0}  # by which the slack divides a residual
 _CLUSTER_CELLS = 1 << 20  # sums held at once
 
@@ -34,8 +34,8 @@ def take_clusters(
     cov: str, clusters: Any, ridge: float, X: Any, *others: Any
 ) -> tuple[Any, Table | None]:
     """Check `cov`. Returns X without any columns that `clusters` names, and the clusters."""
-    if not isinstance(cov, str) or cov not in KINDS:
-        raise ValueError(f"cov must be one of {', '.join(map(repr, KINDS))}, not {cov!r}.")
+    if not isinstance(cov, str) or cov not in _KINDS:
+        raise ValueError(f"cov must be one of {', '.join(map(repr, _KINDS))}, not {cov!r}.")
     if cov == "cluster" and clusters is None:
         raise ValueError('cov="cluster" needs clusters, a label for each row.')
     if cov != "cluster" and clusters is not None:

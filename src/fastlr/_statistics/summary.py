@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fastlr._errors import listing
-from fastlr._extras import require
+from fastlr._extras import make_frame, require
 from fastlr._types import Floats
 
 if TYPE_CHECKING:
@@ -20,7 +19,6 @@ if TYPE_CHECKING:
 
 _COLUMNS = ("estimate", "stderr", "t", "p", "low", "high")
 _FORMATS = (".6g", ".6g", ".4g", ".3g", ".6g", ".6g")
-_FRAMES = {"pandas": "DataFrame", "polars": "DataFrame", "pyarrow": "table"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -97,13 +95,11 @@ class Summary:
         >>> list(summary.to_frame().columns)
         ['estimate', 'stderr', 't', 'p', 'low', 'high']
         """
-        if library not in _FRAMES:
-            raise ValueError(f"library must be one of {listing(list(_FRAMES))}, not {library!r}.")
         keys = {"name": self.names.tolist() * len(self.targets)}
         if self.estimate.ndim > 1:
             keys = {"target": [target for target in self.targets for _ in self.names], **keys}
         columns = {name: getattr(self, name).T.flatten() for name in _COLUMNS}
-        frame = getattr(import_module(library), _FRAMES[library])(keys | columns)
+        frame = make_frame(keys | columns, library)
         return frame.set_index(list(keys)) if library == "pandas" else frame
 
     def __repr__(self) -> str:

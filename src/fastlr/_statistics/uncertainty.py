@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import math
-from contextlib import suppress
 from functools import cached_property
 from numbers import Real
 
 import numpy as np
 
-from fastlr._algebra.rows import chunks, norms, root_weights
-from fastlr._algebra.whitening import EPSILON, coordinates, whitening_error
+from fastlr._algebra.floats import EPSILON, norms
+from fastlr._algebra.rows import chunks, root_weights
+from fastlr._algebra.whitening import coordinates, whitening_error
 from fastlr._diagnosis import involved
-from fastlr._errors import NoRowsError
 from fastlr._extras import require
 from fastlr._fastlr import Design, Solution
+from fastlr._inputs import check_cells
 from fastlr._types import Basis, Floats, Robust
 
 
@@ -147,8 +147,7 @@ class Uncertainty:
         plain = design.reweighted(None)  # a row of weight zero still has a mean
         centres = self.solution.predict(plain, False)
         if design.weighted:
-            with suppress(NoRowsError):
-                design.check()
+            check_cells(design)
         widths = self._of_means(plain)
         if kind == "prediction":
             np.hypot(widths, self.sigma(root_weights(design)[:, None]), out=widths)

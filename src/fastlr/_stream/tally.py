@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fastlr import _fastlr
-from fastlr._diagnosis import NEARLY_DEPENDENT, diagnose
-from fastlr._errors import NoRowsError, RankWarning, listing, warn
+from fastlr._diagnosis import warn_of_rank
+from fastlr._errors import NoRowsError, listing
 from fastlr._inputs import check_options, check_system, read_batch, read_ridge
 from fastlr._inputs.terms import array_schema
 from fastlr._model import Fit
@@ -121,8 +121,7 @@ def solve(tally: Tally, options: Options, ridge: float) -> Fit:
     if schema.columns:
         schema, moments = _settled(schema, moments)
     solution = _fastlr.solve(moments._replace(dropped=tally.dropped), ridge)
-    if solution.condition > NEARLY_DEPENDENT and not ridge:
-        warn(diagnose(solution, schema), RankWarning)
+    warn_of_rank(solution, schema, ridge)
     return Fit(solution, schema, single_target, options.missing == "drop", ridge)
 
 

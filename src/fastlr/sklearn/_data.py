@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from numbers import Number
 from typing import Any, NamedTuple, TypeVar
@@ -13,7 +12,7 @@ from scipy import sparse
 from sklearn.utils import assert_all_finite, check_array, check_consistent_length
 from sklearn.utils.validation import validate_data
 
-import fastlr
+from fastlr._diagnosis import expecting_dependencies
 
 T = TypeVar("T")
 
@@ -35,8 +34,7 @@ class Data(NamedTuple):
         """Call one of fastlr's fitting functions on this data."""
         options |= {"weights": self.weights, "intercept": self.intercept}
         try:
-            with warnings.catch_warnings():  # full one-hot sets are routine here
-                warnings.simplefilter("ignore", fastlr.RankWarning)
+            with expecting_dependencies():  # full one-hot sets are routine here
                 return function(self.X, self.y, *arguments, **options)
         except ValueError as error:
             # fastlr finds bad cells at no cost, but callers look for scikit-learn's words.
