@@ -2,6 +2,7 @@
 
 import pickle
 import warnings
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -271,3 +272,42 @@ SPOILT = np.where(np.arange(40).reshape(STACK.shape) == 27, np.inf, STACK)
 def test_bad_input(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+HUGE = [10**17 + k % 4 for k in range(200)]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        list(map(Decimal, HUGE)),
+        [2**63 + k % 4 if k % 4 else 5 for k in range(200)],
+        [10**20 + k for k in HUGE],
+        pd.Series(map(Decimal, HUGE)),
+        pl.Series(HUGE, dtype=pl.Int128),
+        pa.array(HUGE).cast(pa.decimal128(38)),
+    ],
+)
+def test_labels_that_float64_would_merge_stay_apart(labels):
+    fits = fastlr.fit_groups(a, e, labels)
+    assert_array_equal(fits.n_rows, [50] * 4)
+    assert_array_equal(fits.predict(a, labels), fits.fitted(a))
+    assert len(fastlr.fit({"g": labels, "a": a}, e, categories=["g"]).names) == 4
+
+
+def test_fitted_values_of_a_reordered_table():
+    table = pd.DataFrame({"a": a, "y": e, "g": i % 3})
+    shuffled = table.sort_values("a")
+    fits = fastlr.fit_groups(table, "y", "g")
+    assert_array_equal(fits.fitted(shuffled), fits.fitted(table)[shuffled.index])
+    assert_array_equal(fits.predict(table.iloc[4]), fits.fitted(table)[4:5])
+    with pytest.raises(ValueError, match="different pandas indexes"):
+        fastlr.fit_rolling(table[["a"]], e, 20).fitted(shuffled)
+
+
+def test_the_frame_joins_back_on_its_keys():
+    days = pd.to_datetime(i % 3, unit="D").tz_localize("Europe/Oslo")
+    table = pd.DataFrame({"a": a, "y": e, "day": days})
+    assert len(table.merge(fastlr.fit_groups(table, "y", "day").to_frame(), on="day")) == 200
+    table = pl.DataFrame({"a": a, "y": e, "g": pl.Series(["v", "u"] * 100, dtype=pl.Categorical)})
+    assert len(table.join(fastlr.fit_groups(table, "y", "g").to_frame(), on="g")) == 200

@@ -192,3 +192,9 @@ def test_nearly_dependent_columns_are_named_above_a_condition_of_a_million():
     assert (fit.rank, len(fit.dependencies)) == (3, 0)
     assert named(message) == {"x0", "x2"}
     assert fastlr.fit(np.c_[a, c, a + 1e-5 * b], a + e).cond < 1e6
+
+
+def test_a_column_whose_spread_is_lost_in_its_offset_is_told_apart_from_a_constant():
+    steps = np.arange(30)
+    with pytest.warns(fastlr.RankWarning, match="constant to within its rounding"):
+        fastlr.fit(17 * 10**17 + 10 * steps, steps)

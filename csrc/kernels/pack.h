@@ -252,7 +252,8 @@ static ptrdiff_t scatter_panels(const flr_packer *packer, ptrdiff_t row, ptrdiff
                                 const flr_block *block) {
     const flr_design *design = packer->design;
     ptrdiff_t available = design->model.features - column, first = design->first_row + row;
-    if (available < LANES || design->model.factors || !flr_is_sparse(design->sources))
+    if (available < LANES || design->model.factors || design->order ||
+        !flr_is_sparse(design->sources))
         return 0;
     ptrdiff_t width = (available < block->columns ? available : block->columns) / LANES * LANES;
     for (ptrdiff_t c = 0; c < width; c += LANES) {

@@ -95,7 +95,7 @@ def _diagnose(solution: Solution, schema: Schema) -> str:
         return f"{rows} too few for {unknowns}, {outcome}; add rows, drop columns or set ridge."
 
     found = _find_dependencies(solution)
-    causes = [_cause(dependency, schema, model.intercept) for dependency in found[:_EXPLAINED]]
+    causes = [_cause(dependency, schema, solution) for dependency in found[:_EXPLAINED]]
     if len(found) > _EXPLAINED:
         causes.append(f"{len(found) - _EXPLAINED:,} more are redundant (see Fit.dependencies)")
     message = f"{'; '.join(causes)}, {outcome}; drop a column or set ridge."
@@ -109,10 +109,16 @@ def _is_ones(solution: Solution, term: int) -> bool:
     return model.intercept and term < model.features and basis.centre[term] == basis.scale[term]
 
 
-def _cause(dependency: _Dependency, schema: Schema, intercept: bool) -> str:
+def _cause(dependency: _Dependency, schema: Schema, solution: Solution) -> str:
     name = repr(schema.term_name(dependency.term))
     if not dependency.members:
-        return f"{name} is {'constant' if intercept else 'all zeros'}"
+        if not solution.model.intercept:
+            return f"{name} is all zeros"
+        # A column that varies at all is scaled by its spread, which leaves its centre huge.
+        varies = dependency.term < schema.width and abs(solution.basis.centre[dependency.term]) > 4
+        return f"{name} is constant" + " to within its rounding (subtract its offset)" * bool(
+            varies
+        )
     others = listing([schema.term_name(member) for member in dependency.members])
     kind = "multiple" if len(dependency.members) == 1 else "combination"
     return f"{name} is a {kind} of {others}" + " plus a constant" * dependency.has_constant

@@ -133,6 +133,18 @@ def read_cells(column: Any, place: str) -> Cells:
         raise TypeError(f"{place} is not a column of numbers, dates or labels: {error}.") from None
 
 
+def read_labels(column: Any, place: str) -> Cells:
+    """As `read_cells`, but decimals and huge integers stay distinct where float64 would round."""
+    cells = read_cells(column, place)
+    own_type = str(getattr(column, "dtype", getattr(column, "type", ""))).lower()
+    if isinstance(cells, Coded) or "float" in own_type or "double" in own_type:
+        return cells
+    rounded = [piece.values for piece in cells.pieces if piece.values.dtype.kind == "f"]
+    if not any((abs(values) >= 2**53).any() for values in rounded):
+        return cells
+    return _from_objects(column.to_pylist() if hasattr(column, "to_pylist") else list(column))
+
+
 def as_measured(cells: Cells) -> Measured | None:
     """None unless the values are all numbers, all dates or all durations."""
     if isinstance(cells, Measured):
@@ -243,7 +255,12 @@ def _from_numpy(column: Any) -> Cells:
     if array.dtype.kind in "cV":
         raise TypeError(f"its type is {array.dtype}")
     # NumPy turns a whole list into text if one cell is, so take the cells as they were.
-    cells = column if isinstance(column, list | tuple) else np.asanyarray(column).tolist()
+    return _from_objects(
+        column if isinstance(column, list | tuple) else np.asanyarray(column).tolist()
+    )
+
+
+def _from_objects(cells: Any) -> Coded:
     seen: dict[Any, int] = {}
     codes = np.fromiter((seen.setdefault(cell, len(seen)) for cell in cells), np.intp, len(cells))
     return _joined([(codes, seen)])

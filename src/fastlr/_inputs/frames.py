@@ -15,7 +15,7 @@ import numpy as np
 
 from fastlr._errors import listing
 from fastlr._inputs.arrays import is_tabular
-from fastlr._inputs.cells import Cells, read_cells
+from fastlr._inputs.cells import Cells, read_cells, read_labels
 
 UNNAMED = "x0"
 
@@ -37,8 +37,8 @@ class Table(NamedTuple):
     def place(self, name: str) -> str:
         return f"Column {name!r} of {self.argument}" if self.named else self.argument
 
-    def cells(self, name: str) -> Cells:
-        cells = read_cells(self.getters[name](), self.place(name))
+    def cells(self, name: str, as_labels: bool = False) -> Cells:
+        cells = (read_labels if as_labels else read_cells)(self.getters[name](), self.place(name))
         if cells.rows != self.rows:
             raise ValueError(f"{self.place(name)} has {cells.rows} rows, not {self.rows}.")
         return cells

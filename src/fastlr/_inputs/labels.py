@@ -78,10 +78,27 @@ def encode_labels(
     return np.fromiter(zip(*parts, strict=True), object, len(firsts)), codes
 
 
+def label_series(labels: Table, codes: NDArray[np.int64]) -> tuple[Any, ...]:
+    """The distinct labels as series of their own types, or nothing if they came as arrays."""
+    if not labels.named or not all(is_tabular(get()) for get in labels.getters.values()):
+        return ()
+    import narwhals.stable.v2 as nw
+
+    rows = np.empty(codes.max() + 1, np.int64)
+    rows[codes] = np.arange(len(codes))
+    columns = [
+        nw.from_native(get(), series_only=True, pass_through=True)
+        for get in labels.getters.values()
+    ]
+    if not all(isinstance(column, nw.Series) for column in columns):
+        return ()
+    return tuple(nw.maybe_reset_index(column[rows]).to_native() for column in columns)
+
+
 def _sorted_codes(
     labels: Table, name: str, design: Design, spare_absent: bool
 ) -> tuple[NDArray[Any], NDArray[np.int64]]:
-    cells = labels.cells(name)
+    cells = labels.cells(name, as_labels=True)
     codes, values, *_ = as_coded(cells)
     missing = codes < 0
     if spare_absent and missing.any():
@@ -92,7 +109,7 @@ def _sorted_codes(
     if isinstance(cells, Measured):
         return values, codes.astype(np.int64, copy=False)
     keys = as_quantities(values)[0]
-    if keys is None:
+    if keys is None or (keys.dtype.kind == "f" and (abs(keys) >= 2**53).any()):
         keys = np.fromiter(values, object, len(values))
     used = np.flatnonzero(np.bincount(codes[codes >= 0], minlength=len(keys)))
     try:

@@ -191,7 +191,7 @@ def _feature_names(X: Table, y: Any, features: Any, chosen: Mapping[str, Any]) -
 
 def _read_feature(X: Table, name: str, known: Column | None, chosen: Mapping[str, Any]) -> Cells:
     """Quantities, or else labels whose values are levels."""
-    cells = X.cells(name)
+    cells = X.cells(name, known.kind == "labels" if known else name in chosen)
     if known and known.kind != "labels":
         measured = _quantities(X, name, cells, known.kind)
         if measured.kind == known.kind:

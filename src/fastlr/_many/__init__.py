@@ -160,7 +160,7 @@ def _check_count(name: str, count: int | None) -> None:
 def _read_grouped(
     X: Any, y: Any, weights: Any, groups: Any, options: tuple[Any, ...]
 ) -> tuple[Design, Grouping]:
-    from fastlr._inputs.labels import encode_labels, take_labels
+    from fastlr._inputs.labels import encode_labels, label_series, take_labels
 
     X, labels = take_labels(X, groups, "groups", y, weights)
     design = read(X, y, weights, *options)
@@ -168,7 +168,7 @@ def _read_grouped(
     names = tuple(labels.getters)
     if not labels.named or (len(names) > 1 and names == tuple(map(str, range(len(names))))):
         names = ()
-    return design, Grouping(keys, codes, names)
+    return design, Grouping(keys, codes, names, label_series(labels, codes), bool(labels.reserved))
 
 
 def _fit_many(

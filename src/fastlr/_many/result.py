@@ -25,6 +25,10 @@ class Grouping(NamedTuple):
     """Each training row's group, unless they came as a stack."""
     names: tuple[str, ...] = ()
     """Of the labels' columns, if they had any."""
+    series: tuple[Any, ...] = ()
+    """The keys in their columns' own types, if those were series."""
+    in_table: bool = False
+    """Whether those columns were X's own."""
 
 
 class Fits:
@@ -53,7 +57,7 @@ class Fits:
         self._drop_missing = design.drop_missing
         library = type(X).__module__.partition(".")[0]
         self._library = library if library in FRAME_MAKERS else "pandas"
-        self._index = X.index if library == "pandas" and not grouping else None
+        self._index = X.index if hasattr(X, "iloc") else None
 
     def _shown(self, array: NDArray[Any], per_target: bool = True) -> NDArray[Any]:
         """A read-only view, with the targets' axis last or gone."""
@@ -116,7 +120,8 @@ class Fits:
 
         Parameters
         ----------
-        X : the features that were fitted, in the same row order
+        X : array_like, sparse array, table or stack
+            What was fitted, in the same row order unless it is a table that holds the labels.
 
         Returns
         -------
@@ -129,8 +134,12 @@ class Fits:
         array([nan,  1.,  4.,  9.])
         """
         codes = self._grouping.codes if self._grouping else np.arange(len(self))
-        if codes is None:
+        if codes is None or (self._grouping and self._grouping.in_table and is_tabular(X)):
             return self.predict(X)
+        if self._index is not None and hasattr(X, "iloc"):
+            from fastlr._inputs.frames import check_indexes
+
+            check_indexes({"the fitted X": self._index, "this X": X.index})
         design = self._read(X)
         if design.rows != len(codes):
             raise ValueError(f"X has {design.rows} rows, but {len(codes)} were fitted.")
@@ -161,6 +170,8 @@ class Fits:
             return self._predict_stack(X)
         if groups is None and self._grouping and self._grouping.names and is_tabular(X):
             groups = list(self._grouping.names)
+            if hasattr(X, "iloc") and X.ndim == 1:  # a row of a pandas table
+                X = X.to_dict()
         if groups is None:
             raise ValueError("Pass groups, a key for each row. For the training rows, use fitted.")
         from fastlr._inputs.labels import encode_labels, take_labels
@@ -253,6 +264,10 @@ class Fits:
             table[name] = values.tolist() if values.dtype.kind in "OU" else values
         library = library or self._library
         frame = make_frame(table, library)
+        if self._grouping:
+            return _with_own_types(
+                frame, dict(zip(table, self._grouping.series, strict=False)), each
+            )
         if self._index is not None and library == "pandas":
             frame.index = self._index[each]
         return frame
@@ -271,3 +286,15 @@ class Fits:
         names = ["intercept"] * self._has_intercept + list(self.names)
         shown = ", ".join(names[:7]) + f" and {len(names) - 7} more" * (len(names) > 7)
         return f"Fits({len(self):,} {'groups' if self._grouping else 'windows'}; {shown})"
+
+
+def _with_own_types(frame: Any, keys: dict[str, Any], rows: NDArray[np.int64]) -> Any:
+    """The frame with its keys as the user held them, so that it joins back onto their table."""
+    import narwhals.stable.v2 as nw
+
+    table = nw.from_native(frame)
+    for name, native in keys.items():
+        series = nw.from_native(native, series_only=True)
+        if series.implementation is table.implementation:
+            table = table.with_columns(nw.maybe_reset_index(series[rows]).alias(name))
+    return table.to_native()
