@@ -215,3 +215,10 @@ def test_the_condition_estimate(n, intercept):
             X, intercept=intercept
         )
         assert 1 / 3 < ratio < 3, f"κ = {cond:.3g}"
+
+
+@pytest.mark.parametrize(("m", "cond"), [(30, 1), (30, 1e5), (300, 1e4)])
+@pytest.mark.parametrize("noise", [1e-13, 1e-14])
+def test_rss_keeps_its_digits_when_residuals_are_close_to_the_rounding_of_y(m, cond, noise):
+    X, y = planted(m, 3, cond=cond, noise=noise)
+    assert abs(fastlr.fit(X, y).rss / exact_fit(X, y).rss - 1) < 1e-7

@@ -68,12 +68,14 @@ static flr_status describe(flr_context *context, const flr_moments *moments, flr
     return FLR_OK;
 }
 
-static void describe_target(const flr_moments *moments, flr_relation *target) {
+static void describe_target(const flr_moments *moments, bool has_data, flr_relation *target) {
     const flr_model *model = &moments->model;
     ptrdiff_t column = target->column;
     double centre = moments->basis.centre[column - model->terms + model->features];
     target->is_target = true;
-    target->negligible = 2e-29 * square_with_offset(&moments->gram, column, centre);
+    /* A gram resolves residuals down to the rounding of y, and the data gives their digits too. */
+    target->negligible =
+        (has_data ? 1e-36 : 2e-29) * square_with_offset(&moments->gram, column, centre);
     if (model->intercept)
         target->spread = sqrt(fmax(0, centred_square(&moments->gram, column)));
 }
@@ -130,7 +132,7 @@ static flr_status attempt(flr_context *context, const flr_moments *moments,
     FLR_TRY(context->status);
     flr_relation *targets = dependencies + nulls;
     for (ptrdiff_t t = 0; t < model->targets; t++)
-        describe_target(moments, &targets[t]);
+        describe_target(moments, design, &targets[t]);
 
     FLR_TRY(flr_regress(&solver, dependencies, ridge > 0 ? nulls : count));
     for (ptrdiff_t d = 0; d < nulls; d++) {
