@@ -198,3 +198,11 @@ def test_a_column_whose_spread_is_lost_in_its_offset_is_told_apart_from_a_consta
     steps = np.arange(30)
     with pytest.warns(fastlr.RankWarning, match="constant to within its rounding"):
         fastlr.fit(17 * 10**17 + 10 * steps, steps)
+
+
+@pytest.mark.parametrize(("unit", "ridge"), [(1, 1e300), (1e-150, 1), (1e-300, 1e-300)])
+def test_an_overwhelming_ridge_shares_a_coefficient_among_multiples(unit, ridge):
+    _, a, b, e = waves(40)
+    X, y = np.c_[a, b, 4 * a] * unit, a + 2 * b + e
+    exact = exact_fit(X, y, ridge=ridge)
+    np.testing.assert_allclose(fastlr.fit(X, y, ridge=ridge).coef, exact.coef, rtol=1e-12)

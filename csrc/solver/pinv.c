@@ -81,7 +81,15 @@ static bool is_involved(flr_vector images, ptrdiff_t count, ptrdiff_t width, ptr
     return false;
 }
 
-flr_status flr_least_norm(const flr_solver *solver, const flr_model *model,
+/* log2 of a column's weight in the norm. */
+static int norm_exponent(const flr_solver *solver, const flr_model *model, double ridge,
+                         ptrdiff_t column) {
+    return model ? (int)flr_min(flr_column_exponent(model, solver->basis, column),
+                                flr_heaviest_exponent(ridge, solver->basis))
+                 : 0;
+}
+
+flr_status flr_least_norm(const flr_solver *solver, const flr_model *model, double ridge,
                           const flr_relation *dependencies, flr_relation *vectors,
                           ptrdiff_t count) {
     flr_context *context = solver->context;
@@ -107,14 +115,14 @@ flr_status flr_least_norm(const flr_solver *solver, const flr_model *model,
     for (ptrdiff_t i = 0; i < factor->size; i++) {
         ptrdiff_t position = (i + factor->rank) % factor->size, column = factor->order[position];
         if (position >= solver->system->centred && is_involved(images, nulls, width, column)) {
-            int exponent = model ? flr_column_exponent(model, solver->basis, column) : 0;
+            int exponent = norm_exponent(solver, model, ridge, column);
             least = exponent < least ? exponent : least;
             most = exponent > most ? exponent : most;
             columns[involved++] = column;
         }
     }
     for (ptrdiff_t i = 0; i < involved; i++) {
-        int exponent = model ? flr_column_exponent(model, solver->basis, columns[i]) : 0;
+        int exponent = norm_exponent(solver, model, ridge, columns[i]);
         double unit = flr_power_of_two(exponent - (least + most) / 2, 800);
         for (ptrdiff_t j = 0; j < nulls + count; j++)
             dd_set(givens.row, j, dd_scale(dd_get(images, j * width + columns[i]), unit));

@@ -1,22 +1,46 @@
 /* The ridge penalty, which is on the raw coefficients in the user's units. */
+#include <limits.h>
+
 #include "solver.h"
 
 enum { HEAVIEST = 200, LIGHTEST = -900 };
 
-dd flr_penalty_root(double ridge, const flr_basis *basis, int exponent, int *excess) {
-    int half;
-    double fraction = frexp(ridge, &half);
-    fraction = half % 2 ? 2 * fraction : fraction;
-    exponent += (half - (half % 2 != 0)) / 2 + flr_exponent(basis->root_scale);
-    *excess = exponent > HEAVIEST ? exponent - HEAVIEST : 0;
-    exponent = exponent < LIGHTEST ? LIGHTEST : exponent - *excess;
-    return dd_ldexp(dd_sqrt(dd_from(fraction)), exponent);
+/* ridge = fraction * 4^exponent */
+static double split_ridge(double ridge, int *exponent) {
+    double fraction = frexp(ridge, exponent);
+    bool odd = *exponent % 2;
+    *exponent = (*exponent - odd) / 2;
+    return odd ? 2 * fraction : fraction;
+}
+
+int flr_heaviest_exponent(double ridge, const flr_basis *basis) {
+    if (ridge == 0)
+        return INT_MAX;
+    int own;
+    split_ridge(ridge, &own);
+    return HEAVIEST - own - flr_exponent(basis->root_scale);
+}
+
+dd flr_penalty_root(double ridge, const flr_basis *basis, int exponent) {
+    int own;
+    double fraction = split_ridge(ridge, &own);
+    exponent += own + flr_exponent(basis->root_scale);
+    return dd_ldexp(dd_sqrt(dd_from(fraction)),
+                    (int)flr_max(LIGHTEST, flr_min(exponent, HEAVIEST)));
+}
+
+void flr_finish_penalty(flr_solution *solution, double ridge, ptrdiff_t term, int exponent) {
+    int heaviest = flr_heaviest_exponent(ridge, &solution->basis);
+    const flr_model *model = &solution->model;
+    for (ptrdiff_t t = 0; exponent > heaviest && t < model->targets; t++) {
+        double *coefficient = &solution->theta[t * (model->terms + 1) + 1 + term];
+        *coefficient = ldexp(*coefficient, 2 * (heaviest - exponent));
+    }
 }
 
 static dd term_penalty_root(const flr_solver *solver, const flr_model *model, double ridge,
                             ptrdiff_t term) {
-    int excess, exponent = flr_column_exponent(model, solver->basis, term);
-    return flr_penalty_root(ridge, solver->basis, exponent, &excess);
+    return flr_penalty_root(ridge, solver->basis, flr_column_exponent(model, solver->basis, term));
 }
 
 /* Factor the gram again with the penalty on its diagonal. */

@@ -143,21 +143,14 @@ static flr_status attempt(flr_context *context, const flr_moments *moments,
     }
     if (ridge > 0)
         FLR_TRY(flr_solve_ridge(&solver, model, ridge, dependencies, targets));
-    FLR_TRY(flr_least_norm(&solver, model, dependencies, targets, model->targets));
+    FLR_TRY(flr_least_norm(&solver, model, ridge, dependencies, targets, model->targets));
 
     FLR_TRY(flr_start_solution(context, model, &moments->basis, solution));
     solution->rows = moments->rows;
     solution->dropped = moments->dropped;
     FLR_TRY(flr_record_targets(context, targets, solution));
-    for (ptrdiff_t c = 0; ridge > 0 && c < model->terms; c++) {
-        int excess;
-        flr_penalty_root(ridge, &moments->basis, flr_column_exponent(model, &moments->basis, c),
-                         &excess);
-        for (ptrdiff_t t = 0; excess && t < model->targets; t++) {
-            double *coefficient = &solution->theta[t * (model->terms + 1) + 1 + c];
-            *coefficient = ldexp(*coefficient, -2 * excess);
-        }
-    }
+    for (ptrdiff_t c = 0; ridge > 0 && c < model->terms; c++)
+        flr_finish_penalty(solution, ridge, c, flr_column_exponent(model, &moments->basis, c));
     return record_factor(&solver, dependencies, solution);
 }
 

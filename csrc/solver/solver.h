@@ -141,16 +141,23 @@ void flr_solve_givens(const flr_givens *givens, ptrdiff_t side);
 flr_status flr_prune(const flr_solver *solver, flr_relation *dependency);
 
 /* Add dependencies to each of `vectors` so as to give it the least norm. The norm is over the
- * system's columns: with a model, that of the raw coefficients in the user's units. */
-flr_status flr_least_norm(const flr_solver *solver, const flr_model *model,
+ * system's columns: with a model, that of the raw coefficients in the user's units, as
+ * the ridge weighs them if there is one. */
+flr_status flr_least_norm(const flr_solver *solver, const flr_model *model, double ridge,
                           const flr_relation *dependencies, flr_relation *vectors, ptrdiff_t count);
 
 /* ---- ridge.c ---- */
 
-/* The root of the penalty on a coefficient whose column is scaled by 2^exponent. Where it would
- * leave float64 it is held back by 2^excess, and the coefficient comes out 4^excess times too
+/* The penalty would leave float64 on a column that is scaled by more than 2^this. It is held back
+ * to that of such a column, so each factor of two beyond makes the coefficient four times too
  * large. */
-dd flr_penalty_root(double ridge, const flr_basis *basis, int exponent, int *excess);
+int flr_heaviest_exponent(double ridge, const flr_basis *basis);
+
+/* The root of the penalty on a coefficient whose column is scaled by 2^exponent. */
+dd flr_penalty_root(double ridge, const flr_basis *basis, int exponent);
+
+/* Correct a term's coefficients in theta for a penalty that was held back at this exponent. */
+void flr_finish_penalty(flr_solution *solution, double ridge, ptrdiff_t term, int exponent);
 
 /* Solve the targets with a ridge, given the solver and the dependencies without one. */
 flr_status flr_solve_ridge(const flr_solver *solver, const flr_model *model, double ridge,

@@ -223,7 +223,7 @@ static flr_status find_lost_parts(const wide_problem *problem, flr_vector residu
     dd_copy(lost, residuals, count * length);
     for (ptrdiff_t t = 0; t < count; t++)
         parts[t].vector = dd_tail(residuals, t * length);
-    FLR_TRY(flr_least_norm(&rows.solver, NULL, dependencies, parts, count));
+    FLR_TRY(flr_least_norm(&rows.solver, NULL, 0, dependencies, parts, count));
     context->kernels->add_multiple(dd_from(-1), residuals, lost, count * length);
     flr_release(context, mark);
     return FLR_OK;
@@ -265,9 +265,7 @@ flr_status flr_solve_wide(flr_context *context, const flr_design *design, const 
     }
     FLR_TRY(find_lost_parts(&problem, residuals, lost, independent, &rank));
 
-    int excess = 0;
-    dd root =
-        ridge > 0 ? flr_penalty_root(ridge, &basis, problem.user_exponent, &excess) : dd_from(0);
+    dd root = flr_penalty_root(ridge, &basis, problem.user_exponent);
     dd penalty = dd_mul(root, root);
     for (ptrdiff_t i = 0; i < length; i++)
         penalties[i] = penalty;
@@ -297,8 +295,8 @@ flr_status flr_solve_wide(flr_context *context, const flr_design *design, const 
         targets[t].square =
             kernels->dot(dd_tail(lost, t * length), dd_tail(lost, t * length), length);
     FLR_TRY(flr_record_targets(context, targets, solution));
-    for (ptrdiff_t i = 0; excess && i < count * (model->terms + 1); i++)
-        solution->theta[i] = ldexp(solution->theta[i], i % (model->terms + 1) ? -2 * excess : 0);
+    for (ptrdiff_t c = 0; ridge > 0 && c < model->terms; c++)
+        flr_finish_penalty(solution, ridge, c, problem.user_exponent);
     solution->rank = rank - model->intercept;
     solution->rows = problem.rows;
     solution->dropped = problem.dropped;
