@@ -43,6 +43,8 @@ static flr_status add_moments(flr_context *context, const flr_moments *moments,
             dd_set(half, i * width + j,
                    dd_ldexp(dd_cell(&moments->gram, i, j), changes[i] + changes[j]));
         flr_expand_values(&expansion, dd_tail(half, i * width));
+        if (i % 64 == 63 && flr_stopped(context, 0))
+            return context->status;
     }
     for (ptrdiff_t j = 0; j < width; j++) {
         for (ptrdiff_t i = 0; i < width; i++)
@@ -50,6 +52,8 @@ static flr_status add_moments(flr_context *context, const flr_moments *moments,
         flr_expand_values(&expansion, column);
         context->kernels->add_multiple(dd_from(1), column,
                                        dd_tail(total->gram.cells, j * total->gram.step), j + 1);
+        if (j % 64 == 63 && flr_stopped(context, 0))
+            return context->status;
     }
     flr_release(context, mark);
     return FLR_OK;

@@ -208,3 +208,11 @@ def test_california_housing(reference_data):
     whole = ~np.isnan(X[:, 4])
     coef = fastlr.fit(X, y, missing="drop").coef
     assert correct_digits(coef, exact_fit(X[whole], y[whole])) >= 12
+
+
+def test_the_weight_of_a_dropped_row_plays_no_part():
+    _, a, b, e = waves(40)
+    X, y, weights = np.c_[a, b], a + 2 * b + e, np.full(40, 1e-200)
+    X[20, 0], weights[20] = np.nan, 1e200
+    model = fastlr.fit(X, y, weights=weights, missing="drop")
+    assert_accurate(model, exact_fit(X, y, weights=np.where(weights > 1, 0, weights)))

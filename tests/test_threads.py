@@ -112,6 +112,7 @@ def test_ctrl_c_stops_a_call_that_would_take_hours(run_python, count):
         for call in [
             lambda: fastlr.fit(X, X[:, 1]),
             lambda: fastlr.fit(wide, wide[:, 1]),
+            lambda: fastlr.fit(X, X[:, 1], weights=X[:, 2], degree=2),
             lambda: fastlr.gram(X),
             lambda: fastlr.cost(X, X[:, 1], X[0]),
             lambda: fastlr.gradient(X, X[:, 1], X[0]),

@@ -25,7 +25,7 @@ static flr_status fit_groups(flr_context *context, const groups_job *job, flr_ra
         FLR_TRY(flr_store_fit(context, &rows.model, outcome, &solution, job->request.ridge,
                               job->fits, g));
         flr_release(context, mark);
-        if (g % 16 == 0 && flr_stopped(context, 0))
+        if ((g % 16 == 0 || rows.rows * flr_width(&rows.model) > 4096) && flr_stopped(context, 0))
             break;
     }
     return context->status;

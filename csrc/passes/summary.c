@@ -35,7 +35,7 @@ static void summarize_part(void *argument, ptrdiff_t part, int worker) {
     double share = 1 / (double)design->rows;
     empty(arrays, job->step);
     ptrdiff_t end = flr_min((part + 1) * job->parts.rows, design->rows);
-    for (ptrdiff_t row = part * job->parts.rows, blocks = 1; row < end; blocks++) {
+    for (ptrdiff_t row = part * job->parts.rows, cells = 0; row < end;) {
         ptrdiff_t count = flr_min(job->block_rows, end - row), next = row + count;
         if (next < end)
             flr_expect_rows(reader, next, flr_min(count, end - next),
@@ -52,8 +52,11 @@ static void summarize_part(void *argument, ptrdiff_t part, int worker) {
             reader->kernels->summarize(&reader->block, shares, &own);
         }
         row = next;
-        if (blocks % 64 == 0 && flr_stopped(job->context, worker))
-            return;
+        if ((cells += count * job->columns) > 1 << 20) {
+            if (flr_stopped(job->context, worker))
+                return;
+            cells = 0;
+        }
     }
 }
 

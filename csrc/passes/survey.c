@@ -16,16 +16,25 @@ flr_status flr_plain_basis(flr_context *context, const flr_model *model, flr_bas
     return FLR_OK;
 }
 
-static double root_scale(const flr_context *context, const flr_design *design) {
-    double scratch[FLR_MOST_ROWS], largest = 0;
-    for (ptrdiff_t row = 0; design->weighted && row < design->rows; row += FLR_MOST_ROWS) {
-        ptrdiff_t count = flr_min(FLR_MOST_ROWS, design->rows - row);
-        const double *weights =
-            context->kernels->fetch(design, design->variables, row, count, scratch);
+static ptrdiff_t scan_rows(const flr_design *design) {
+    return flr_min(design->rows, flr_is_sparse(design->sources) ? SCAN_ROWS : FLR_MOST_ROWS);
+}
+
+/* From the heaviest row that is present. */
+static flr_status scale_weights(flr_context *context, const flr_design *design, flr_basis *basis) {
+    ptrdiff_t block_rows = scan_rows(design), dropped = 0;
+    double *roots = FLR_TAKE(context, double, block_rows), largest = 0;
+    FLR_TRY(context->status);
+    for (ptrdiff_t row = 0, blocks = 1; row < design->rows; row += block_rows, blocks++) {
+        ptrdiff_t count = flr_min(block_rows, design->rows - row);
+        context->kernels->roots(design, 1, row, count, (flr_vector){roots, NULL}, &dropped);
         for (ptrdiff_t i = 0; i < count; i++)
-            largest = weights[i] > largest && weights[i] < INFINITY ? weights[i] : largest;
+            largest = roots[i] > largest && roots[i] < INFINITY ? roots[i] : largest;
+        if (blocks % 16 == 0 && flr_stopped(context, 0))
+            return context->status;
     }
-    return largest > 0 ? flr_unit_scale(sqrt(largest)) / 2 : 1;
+    basis->root_scale = largest > 0 ? flr_unit_scale(largest) / 2 : 1;
+    return FLR_OK;
 }
 
 static void place_variable(const flr_design *design, const flr_summary *summary, ptrdiff_t v,
@@ -53,8 +62,9 @@ static flr_status survey(flr_context *context, const flr_design *design, flr_bas
     linear.model.terms = design->model.features;
     linear.model.factors = NULL;
     FLR_TRY(flr_plain_basis(context, &design->model, basis));
-    basis->root_scale = root_scale(context, design);
     flr_mark mark = flr_set_mark(context);
+    if (design->weighted)
+        FLR_TRY(scale_weights(context, design, basis));
     flr_summary summary;
     FLR_TRY(flr_summarize(context, &linear, basis, &summary));
     *suspect = !summary.rows || !isfinite(summary.weight);
@@ -106,8 +116,7 @@ static ptrdiff_t blame(const flr_context *context, const flr_design *design, ptr
 }
 
 flr_status flr_find_fault(flr_context *context, const flr_design *design) {
-    ptrdiff_t block_rows = flr_is_sparse(design->sources) ? SCAN_ROWS : FLR_MOST_ROWS;
-    block_rows = flr_min(block_rows, design->rows);
+    ptrdiff_t block_rows = scan_rows(design);
     double *flags = FLR_TAKE(context, double, 2 * block_rows);
     FLR_TRY(context->status);
     flr_status first = FLR_OK;

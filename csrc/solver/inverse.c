@@ -88,6 +88,8 @@ flr_status flr_standard_errors(flr_context *context, const flr_solution *solutio
         flr_expand_coefficients(&job.to_raw, row);
         for (ptrdiff_t c = 0; c < length; c++)
             variances[c] += row.hi[c] * row.hi[c];
+        if (i % 64 == 63 && flr_stopped(context, 0))
+            return context->status;
     }
     for (ptrdiff_t d = 0; d < factor->size - factor->rank; d++)
         spoil_members(&job, solution->dependencies + d * length, variances);

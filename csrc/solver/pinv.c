@@ -135,6 +135,8 @@ flr_status flr_least_norm(const flr_solver *solver, const flr_model *model, doub
         for (ptrdiff_t j = 0; j < nulls; j++)
             context->kernels->add_multiple(dd_negate(dd_get(givens.row, j)), dependencies[j].vector,
                                            vectors[v].vector, width);
+        if (nulls > 64 && flr_stopped(context, 0))
+            return context->status;
     }
     flr_release(context, mark);
     return FLR_OK;

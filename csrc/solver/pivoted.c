@@ -114,6 +114,8 @@ flr_status flr_pivoted_cholesky(flr_context *context, const flr_system *system,
             exchange(&elimination, position, --elimination.live);
         else
             FLR_TRY(flr_eliminate(&elimination, position));
+        if (system->size > 256 && flr_stopped(context, 0))
+            return context->status;
     }
     *factor = elimination.factor;
     return FLR_OK;

@@ -98,9 +98,10 @@ static flr_status solve_stacked(const flr_solver *solver, const flr_model *model
     flr_vector images = flr_take_vector(context, (nulls + model->targets) * rank, true);
     flr_vector vector = flr_take_vector(context, width, true);
     FLR_TRY(context->status);
-    for (ptrdiff_t j = 0; j < nulls + model->targets; j++)
+    for (ptrdiff_t j = 0; j < nulls + model->targets && !flr_stopped(context, 0); j++)
         multiply_by_root(solver, j < nulls ? dependencies[j].vector : targets[j - nulls].vector,
                          dd_tail(images, j * rank));
+    FLR_TRY(context->status);
     for (ptrdiff_t i = 0; i < rank; i++) {
         for (ptrdiff_t j = 0; j < givens.width; j++)
             dd_set(givens.row, j,
@@ -132,6 +133,8 @@ static flr_status solve_stacked(const flr_solver *solver, const flr_model *model
         context->kernels->add_multiple(dd_from(-1), dd_tail(images, (nulls + t) * rank), vector,
                                        rank);
         targets[t].square = dd_add(targets[t].square, context->kernels->dot(vector, vector, rank));
+        if (flr_stopped(context, 0))
+            return context->status;
     }
     return FLR_OK;
 }

@@ -140,6 +140,8 @@ static flr_status attempt(flr_context *context, const flr_moments *moments,
         if (dependencies[d].square.hi < -0x1p20 * rounding * rounding)
             return FLR_INDEFINITE;
         FLR_TRY(flr_prune(&solver, &dependencies[d]));
+        if (d % 64 == 63 && flr_stopped(context, 0))
+            return context->status;
     }
     if (ridge > 0)
         FLR_TRY(flr_solve_ridge(&solver, model, ridge, dependencies, targets));
