@@ -277,7 +277,8 @@ typedef struct {
     ptrdiff_t ill_conditioned; /* counts the fits of full rank whose condition is above the limit */
 } flr_fits;
 
-/* Group g has the rows from starts[g] up to starts[g + 1]. The design must have no bad cells. */
+/* Group g has the rows from starts[g] up to starts[g + 1]. The design must have no bad cells,
+ * and use all its targets. */
 flr_status flr_fit_groups(flr_context *context, const flr_design *design, const int64_t *starts,
                           ptrdiff_t count, double ridge, flr_fits *fits);
 

@@ -311,3 +311,26 @@ def test_the_frame_joins_back_on_its_keys():
     assert len(table.merge(fastlr.fit_groups(table, "y", "day").to_frame(), on="day")) == 200
     table = pl.DataFrame({"a": a, "y": e, "g": pl.Series(["v", "u"] * 100, dtype=pl.Categorical)})
     assert len(table.join(fastlr.fit_groups(table, "y", "g").to_frame(), on="g")) == 200
+
+
+@pytest.mark.parametrize("options", [{}, {"degree": 2}, {"degree": 2, "intercept": False}])
+def test_windows_take_many_targets_in_turns(options):
+    rng = np.random.default_rng(0)
+    X, Y = np.c_[a + 50, b][:60], rng.standard_normal((60, 3000))
+    Y[:, 40] = 3 * X[:, 1] + 1e-9 * e[:60]  # its turn is solved another way, in another basis
+    Y[45, 70] = np.nan
+    fits = fastlr.fit_rolling(X, Y, window=20, missing="drop", **options)
+    for end in (19, 37, 59):
+        rows = slice(end - 19, end + 1)
+        model = fastlr.fit(X[rows], Y[rows], missing="drop", **options)
+        assert fits.n_rows[end] == model.n_rows
+        assert_allclose(fits.theta[end], model.theta, rtol=1e-7, atol=1e-7)
+        assert_allclose(fits.stderr[end], model.stderr, rtol=1e-6)
+        assert_allclose(fits.FITTED[end], model.predict(X[end : end + 1])[0], atol=1e-9)
+
+
+@quiet
+def test_windows_shorter_than_their_terms_build_no_gram_of_the_terms():
+    X = np.random.default_rng(0).standard_normal((8, 20_000))
+    fits = fastlr.fit_rolling(X, a[:8], window=5)
+    assert_allclose(fits.theta[7], fastlr.fit(X[3:], a[3:8]).theta, rtol=1e-9)

@@ -5,13 +5,37 @@ static void fill(double *values, ptrdiff_t count, double value) {
         values[i] = value;
 }
 
-flr_status flr_store_fit(flr_context *context, const flr_model *model, flr_status outcome,
+/* Theta for the features less the origin. */
+static flr_status write_local(flr_context *context, const flr_solution *solution,
+                              const double *origin, double *local) {
+    const flr_model *model = &solution->model;
+    const flr_basis *basis = &solution->basis;
+    ptrdiff_t row = model->terms + 1, variables = model->features + model->targets;
+    dd *deltas = FLR_TAKE(context, dd, variables);
+    flr_vector vector = flr_take_vector(context, flr_width(model), false);
+    FLR_TRY(context->status);
+    for (ptrdiff_t v = 0; v < variables; v++)
+        deltas[v] =
+            dd_sum(v < model->features ? origin[v] * basis->scale[v] : 0, -basis->centre[v]);
+    flr_expansion to_origin = flr_expand(context, model, deltas);
+    FLR_TRY(context->status);
+    for (ptrdiff_t t = 0; t < model->targets; t++) {
+        flr_widen_relation(model, solution->relations + t * row, t, vector);
+        flr_to_units(model, basis, &to_origin, vector,
+                     flr_column_exponent(model, basis, model->terms + t), local + t * row);
+    }
+    return FLR_OK;
+}
+
+flr_status flr_store_fit(flr_context *context, const flr_design *design, flr_status outcome,
                          const flr_solution *solution, double ridge, flr_fits *fits,
                          ptrdiff_t index) {
+    const flr_model *model = &design->model;
     ptrdiff_t row = model->terms + 1, length = model->targets * row;
-    double *theta = fits->theta + index * length, *errors = fits->errors + index * length;
-    double *local = fits->local + index * length, *origin = fits->origin + index * model->features;
-    double *r2 = fits->r2 + index * model->targets;
+    ptrdiff_t first = index * (design->variables - model->features) + design->first_target;
+    double *theta = fits->theta + first * row, *errors = fits->errors + first * row;
+    double *local = fits->local + first * row, *origin = fits->origin + index * model->features;
+    double *r2 = fits->r2 + first;
     if (outcome == FLR_NO_ROWS || outcome == FLR_SWAMPED) {
         fill(theta, length, NAN);
         fill(errors, length, NAN);
@@ -22,24 +46,20 @@ flr_status flr_store_fit(flr_context *context, const flr_model *model, flr_statu
         return FLR_OK;
     }
     FLR_TRY(outcome);
-    const flr_basis *basis = &solution->basis;
+    if (design->first_target == 0) {
+        for (ptrdiff_t v = 0; v < model->features; v++)
+            origin[v] = solution->basis.centre[v] / solution->basis.scale[v];
+        fits->rank[index] = solution->rank;
+        fits->rows[index] = solution->rows;
+        if (isfinite(solution->condition) && solution->condition > fits->condition_limit)
+            __atomic_fetch_add(&fits->ill_conditioned, 1, __ATOMIC_RELAXED);
+    }
     memcpy(theta, solution->theta, (size_t)length * sizeof *theta);
-    for (ptrdiff_t v = 0; v < model->features; v++)
-        origin[v] = basis->centre[v] / basis->scale[v];
-    for (ptrdiff_t t = 0; t < model->targets; t++, local += row) {
-        const double *relation = solution->relations + t * row;
-        int exponent = flr_column_exponent(model, basis, model->terms + t);
-        local[0] =
-            flr_ldexp(relation[model->terms] + basis->centre[model->features + t], -exponent);
-        for (ptrdiff_t c = 0; c < model->terms; c++)
-            local[1 + c] = flr_ldexp(relation[c], flr_column_exponent(model, basis, c) - exponent);
+    FLR_TRY(write_local(context, solution, origin, local));
+    for (ptrdiff_t t = 0; t < model->targets; t++) {
         double residual = solution->residual_norm[t], total = solution->total_norm[t];
         r2[t] = total == 0 ? residual == 0 : 1 - (residual / total) * (residual / total);
     }
-    fits->rank[index] = solution->rank;
-    fits->rows[index] = solution->rows;
-    if (isfinite(solution->condition) && solution->condition > fits->condition_limit)
-        __atomic_fetch_add(&fits->ill_conditioned, 1, __ATOMIC_RELAXED);
     if (ridge == 0)
         return flr_standard_errors(context, solution, errors);
     fill(errors, length, NAN);

@@ -22,8 +22,8 @@ static flr_status fit_groups(flr_context *context, const groups_job *job, flr_ra
         flr_solution solution;
         flr_status outcome =
             rows.rows ? flr_fit_design(context, &rows, &job->request, &solution) : FLR_NO_ROWS;
-        FLR_TRY(flr_store_fit(context, &rows.model, outcome, &solution, job->request.ridge,
-                              job->fits, g));
+        FLR_TRY(
+            flr_store_fit(context, &rows, outcome, &solution, job->request.ridge, job->fits, g));
         flr_release(context, mark);
         if ((g % 16 == 0 || rows.rows * flr_width(&rows.model) > 4096) && flr_stopped(context, 0))
             break;

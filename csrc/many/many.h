@@ -5,8 +5,8 @@
 #include "solver/solver.h"
 
 /* Write the outcome of a solve as fit `index`. Rows that give no solution give NaN, and no failure.
- */
-flr_status flr_store_fit(flr_context *context, const flr_model *model, flr_status outcome,
+ * The design may have a range of the targets, once those before it are stored. */
+flr_status flr_store_fit(flr_context *context, const flr_design *design, flr_status outcome,
                          const flr_solution *solution, double ridge, flr_fits *fits,
                          ptrdiff_t index);
 

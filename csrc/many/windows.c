@@ -40,8 +40,8 @@ static ptrdiff_t index_of(const roller *self, ptrdiff_t end) {
 
 static flr_status store(const roller *self, ptrdiff_t end, flr_status outcome,
                         const flr_solution *solution) {
-    return flr_store_fit(self->context, &self->series.model, outcome, solution,
-                         self->request->ridge, self->fits, index_of(self, end));
+    return flr_store_fit(self->context, &self->series, outcome, solution, self->request->ridge,
+                         self->fits, index_of(self, end));
 }
 
 /* Merge some rows into `moments`, which may have none. */
@@ -147,6 +147,14 @@ static flr_status solve_window(const roller *self, ptrdiff_t end, const flr_mome
     return FLR_OK;
 }
 
+/* Each from its own rows, unless `solved` marks it. */
+static flr_status fit_afresh(const roller *self, flr_range ends, const bool *solved) {
+    for (ptrdiff_t end = ends.begin; end < ends.end && !flr_stopped(self->context, 0); end++)
+        if (!solved || !solved[end - ends.begin])
+            FLR_TRY(solve_window(self, end, NULL));
+    return self->context->status;
+}
+
 /* Solve the windows with these ends, given the moments of `known` rows within their core. `solved`
  * marks those that running sums have served, once they have been tried. */
 static flr_status roll(const roller *self, flr_range ends, flr_moments core, flr_range known,
@@ -157,6 +165,9 @@ static flr_status roll(const roller *self, flr_range ends, flr_moments core, flr
         return FLR_OK;
     if (flr_stopped(context, 0))
         return context->status;
+    ptrdiff_t longest = flr_min(self->window, ends.end);
+    if (longest < self->series.model.terms) /* so few rows are less work than their gram */
+        return fit_afresh(self, ends, solved);
     flr_mark mark = flr_set_mark(context);
     flr_range shared = core_of(self, ends);
     FLR_TRY(add_rows(self, shared.begin, known.begin, &core));
@@ -170,11 +181,10 @@ static flr_status roll(const roller *self, flr_range ends, flr_moments core, flr
             FLR_TRY(run_sums(self, ends, &core, solved));
         flr_release(context, before_sums);
     }
-    if (solved && (count == 1 || flr_min(self->window, ends.end) <= SHORT_WINDOW)) {
-        bool is_short = flr_min(self->window, ends.end) <= SHORT_WINDOW;
-        for (ptrdiff_t i = 0; i < count; i++)
-            if (!solved[i])
-                FLR_TRY(solve_window(self, ends.begin + i, is_short ? NULL : &core));
+    if (solved && longest <= SHORT_WINDOW) {
+        FLR_TRY(fit_afresh(self, ends, solved));
+    } else if (solved && count == 1) {
+        FLR_TRY(*solved ? FLR_OK : solve_window(self, ends.begin, &core));
     } else {
         ptrdiff_t middle = ends.begin + count / 2;
         FLR_TRY(roll(self, (flr_range){ends.begin, middle}, core, shared, solved));
@@ -232,7 +242,8 @@ flr_status flr_fit_windows(flr_context *context, const flr_design *design, const
     /* Each task reads one whole window before its first result, so tasks grow with the window. */
     ptrdiff_t task_rows =
         flr_max(design->rows / 512, flr_max(256, flr_min(window, design->rows) / LEAST_TASKS));
-    windows_job job = {design,
+    flr_design part = *design;
+    windows_job job = {&part,
                        starts,
                        series,
                        window,
@@ -240,6 +251,11 @@ flr_status flr_fit_windows(flr_context *context, const flr_design *design, const
                        task_rows,
                        {.ridge = ridge, .tolerance = WINDOW_TOLERANCE, .rough_condition = true},
                        fits};
-    return flr_for_each(context, flr_ceil_div(design->rows, task_rows), 4e3 * (double)design->rows,
-                        roll_task, &job);
+    ptrdiff_t targets = design->model.targets, turn = flr_targets_per_turn(design);
+    for (; part.first_target < targets; part.first_target += turn) {
+        part.model.targets = flr_min(turn, targets - part.first_target);
+        FLR_TRY(flr_for_each(context, flr_ceil_div(design->rows, task_rows),
+                             4e3 * (double)design->rows, roll_task, &job));
+    }
+    return FLR_OK;
 }

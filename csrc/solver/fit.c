@@ -6,7 +6,6 @@ enum {
     TINY_POLYNOMIAL = 20000, /* the same for a polynomial, which would be refined in it anyway */
     NARROW_TERMS = 200,      /* up to here the gram of the terms serves however few the rows */
     RESCUED_TERMS = 2500,    /* and up to here it still does where that of the rows is swamped */
-    FEW_TARGETS = 32,
 };
 
 static bool has_few_rows(const flr_design *design) {
@@ -105,25 +104,11 @@ static flr_status fit_terms(flr_context *context, const flr_design *design, cons
     return flr_solve_moments(context, &moments, design, request, solution);
 }
 
-static flr_status fit_in_basis(flr_context *context, const flr_design *design,
-                               const flr_basis *basis, const flr_request *request,
-                               flr_solution *solution) {
-    if (has_few_rows(design)) {
-        flr_mark mark = flr_set_mark(context);
-        flr_status status = flr_solve_wide(context, design, basis, request->ridge, solution);
-        if (status != FLR_SWAMPED || design->model.terms > RESCUED_TERMS)
-            return status;
-        flr_release(context, mark);
-    }
-    return fit_terms(context, design, basis, request, solution);
-}
-
-/* A few targets at a time, so that the products among them never outgrow those with the terms. */
 static flr_status fit_in_turns(flr_context *context, const flr_design *design,
-                               const flr_basis *basis, ptrdiff_t turn, const flr_request *request,
+                               const flr_basis *basis, bool by_rows, const flr_request *request,
                                flr_solution *solution) {
     const flr_model *model = &design->model;
-    ptrdiff_t row = model->terms + 1;
+    ptrdiff_t row = model->terms + 1, turn = flr_targets_per_turn(design);
     flr_solution all;
     flr_basis own;
     FLR_TRY(flr_start_solution(context, model, basis, &all));
@@ -141,7 +126,8 @@ static flr_status fit_in_turns(flr_context *context, const flr_design *design,
             own.centre[v] = basis->centre[from];
             own.epsilon[v] = basis->epsilon[from];
         }
-        FLR_TRY(fit_in_basis(context, &part, &own, request, solution));
+        FLR_TRY(by_rows ? flr_solve_wide(context, &part, &own, request->ridge, solution)
+                        : fit_terms(context, &part, &own, request, solution));
         size_t bytes = (size_t)count * sizeof(double);
         memcpy(all.relations + first * row, solution->relations, bytes * (size_t)row);
         memcpy(all.theta + first * row, solution->theta, bytes * (size_t)row);
@@ -160,12 +146,19 @@ static flr_status fit_in_turns(flr_context *context, const flr_design *design,
 
 flr_status flr_fit_design(flr_context *context, const flr_design *design,
                           const flr_request *request, flr_solution *solution) {
-    ptrdiff_t turn = flr_max(FEW_TARGETS, flr_min(design->model.terms, design->rows));
-    if (design->model.targets <= turn && !has_few_rows(design))
+    if (design->model.targets <= flr_targets_per_turn(design) && !has_few_rows(design))
         return fit_terms(context, design, NULL, request, solution);
     flr_basis basis;
     FLR_TRY(flr_survey(context, design, &basis));
-    return fit_in_turns(context, design, &basis, turn, request, solution);
+    if (has_few_rows(design)) {
+        /* All targets go the same way, because the two ways differ in their basis. */
+        flr_mark mark = flr_set_mark(context);
+        flr_status status = fit_in_turns(context, design, &basis, true, request, solution);
+        if (status != FLR_SWAMPED || design->model.terms > RESCUED_TERMS)
+            return status;
+        flr_release(context, mark);
+    }
+    return fit_in_turns(context, design, &basis, false, request, solution);
 }
 
 flr_status flr_fit(flr_context *context, const flr_design *design, double ridge,

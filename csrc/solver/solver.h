@@ -186,6 +186,12 @@ flr_status flr_solve_moments(flr_context *context, const flr_moments *moments,
                              const flr_design *design, const flr_request *request,
                              flr_solution *solution);
 
+/* Targets are fitted in turns, so that the products among them never outgrow those with the terms.
+ */
+static inline ptrdiff_t flr_targets_per_turn(const flr_design *design) {
+    return flr_max(32, flr_min(design->model.terms, design->rows));
+}
+
 flr_status flr_fit_design(flr_context *context, const flr_design *design,
                           const flr_request *request, flr_solution *solution);
 

@@ -175,7 +175,7 @@ def _fit_many(
     design: Design, codes: NDArray[np.int64] | None, ridge: float, *window: int
 ) -> ManyFits:
     sizes = np.array([design.rows]) if codes is None else np.bincount(codes)
-    check_system(design.terms if window else min(design.terms, sizes.max()))
+    check_system(min(design.terms, sizes.max(), *window[:1]))
     check_cells(design)
     if codes is not None and (codes[1:] < codes[:-1]).any():
         # NumPy sorts narrow integers by radix.
