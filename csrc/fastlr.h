@@ -260,6 +260,9 @@ flr_status flr_inverse_roots(flr_context *context, const flr_model *model, const
  * one: the time is that of many factorisations. */
 flr_status flr_singular_values(flr_context *context, const flr_solution *solution, double *values);
 
+/* For each dependency, a row laid out like theta: whether it involves that raw coefficient. */
+flr_status flr_find_members(flr_context *context, const flr_solution *solution, bool *members);
+
 /* Classical standard errors, laid out like theta. NaN where the data does not identify a
  * coefficient, and throughout if there is no factor or no residual degree of freedom. */
 flr_status flr_standard_errors(flr_context *context, const flr_solution *solution, double *errors);

@@ -1,4 +1,4 @@
-/* The inverse of a solution's factor, for statistics. */
+/* The inverse of a solution's factor, and what it leaves undetermined, for statistics. */
 #include "solver.h"
 
 typedef struct {
@@ -56,31 +56,51 @@ flr_status flr_inverse_roots(flr_context *context, const flr_model *model, const
     return flr_parallel_for(context, rank, workers, write_row, &job);
 }
 
-/* Spoil the variances of the raw coefficients that a dependency leaves undetermined. */
-static void spoil_members(const inverse_job *job, const double *dependency, double *variances) {
-    ptrdiff_t length = job->model.terms + 1;
-    flr_vector raw = job->scratch;
-    double *gross = raw.hi + length, epsilon = 0;
-    for (ptrdiff_t c = 0; c < length; c++) {
-        dd_set(raw, c, dd_from(dependency[c]));
-        gross[c] = fabs(dependency[c]) + (c == length - 1);
-        if (c < job->model.features && dependency[c] != 0)
-            epsilon = fmax(epsilon, job->basis->epsilon[c]);
+/* The relative rounding of the coarsest feature that a dependency has a term of. */
+static double coarsest_epsilon(const flr_solution *solution, const double *dependency) {
+    double epsilon = DBL_EPSILON;
+    for (ptrdiff_t c = 0; c < solution->model.terms; c++) {
+        int32_t buffer;
+        const int32_t *factors;
+        for (ptrdiff_t k = flr_factors(&solution->model, c, &buffer, &factors);
+             dependency[c] != 0 && k--;)
+            epsilon = fmax(epsilon, solution->basis.epsilon[factors[k]]);
     }
-    flr_expand_coefficients(&job->to_raw, raw);
-    for (ptrdiff_t s = 0; s < job->to_raw.count; s++)
-        gross[job->to_raw.steps[s].low] +=
-            fabs(job->to_raw.steps[s].factor.hi) * gross[job->to_raw.steps[s].high];
-    for (ptrdiff_t c = 0; c < length; c++)
-        if (fabs(raw.hi[c]) > 64 * fmax(epsilon, DBL_EPSILON) * gross[c])
-            variances[c] = NAN;
+    return epsilon;
+}
+
+flr_status flr_find_members(flr_context *context, const flr_solution *solution, bool *members) {
+    flr_model model = solution->model;
+    model.targets = 0;
+    ptrdiff_t length = model.terms + 1;
+    flr_expansion to_raw = flr_expand_to_raw(context, &model, &solution->basis);
+    flr_vector raw = flr_take_vector(context, length, true);
+    double *gross = FLR_TAKE(context, double, length); /* what raw would be if nothing cancelled */
+    FLR_TRY(context->status);
+    for (ptrdiff_t d = 0; d < solution->factor.size - solution->factor.rank; d++) {
+        const double *dependency = solution->dependencies + d * length;
+        for (ptrdiff_t c = 0; c < length; c++) {
+            dd_set(raw, c, dd_from(dependency[c]));
+            gross[c] = fabs(dependency[c]) + (c == model.terms);
+        }
+        flr_expand_coefficients(&to_raw, raw);
+        for (ptrdiff_t s = 0; s < to_raw.count; s++)
+            gross[to_raw.steps[s].low] +=
+                fabs(to_raw.steps[s].factor.hi) * gross[to_raw.steps[s].high];
+        double rounding = 64 * coarsest_epsilon(solution, dependency);
+        for (ptrdiff_t c = 0; c < length; c++)
+            members[d * length + (c + 1) % length] = fabs(raw.hi[c]) > rounding * gross[c];
+    }
+    return FLR_OK;
 }
 
 flr_status flr_standard_errors(flr_context *context, const flr_solution *solution, double *errors) {
     const flr_model *model = &solution->model;
     const flr_factor *factor = &solution->factor;
     ptrdiff_t length = model->terms + 1, freedom = solution->rows - factor->rank;
+    ptrdiff_t nulls = factor->size - factor->rank;
     double *variances = FLR_ZEROS(context, double, length);
+    bool *members = FLR_TAKE(context, bool, nulls *length);
     inverse_job job;
     FLR_TRY(start_job(context, model, &solution->basis, factor, 1, &job));
     for (ptrdiff_t i = 0; i < factor->rank; i++) {
@@ -91,8 +111,11 @@ flr_status flr_standard_errors(flr_context *context, const flr_solution *solutio
         if (i % 64 == 63 && flr_stopped(context, 0))
             return context->status;
     }
-    for (ptrdiff_t d = 0; d < factor->size - factor->rank; d++)
-        spoil_members(&job, solution->dependencies + d * length, variances);
+    if (nulls)
+        FLR_TRY(flr_find_members(context, solution, members));
+    for (ptrdiff_t i = 0; i < nulls * length; i++)
+        if (members[i])
+            variances[(i + model->terms) % length] = NAN; /* the one comes last here */
     for (ptrdiff_t t = 0; t < model->targets; t++) {
         double sigma =
             freedom > 0 && factor->size ? solution->residual_norm[t] / sqrt((double)freedom) : NAN;

@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlr import _fastlr
 from fastlr._errors import RankWarning, listing, warn
 from fastlr._fastlr import Solution
-from fastlr._types import Basis, Schema
+from fastlr._types import Schema
 
 NEARLY_DEPENDENT = 1e6
 _EXPLAINED = 3  # dependencies that a message spells out
@@ -25,29 +24,11 @@ class _Dependency(NamedTuple):
     has_constant: bool
 
 
-def involved(solution: Solution) -> np.ndarray:
-    """For each dependency, whether it involves the constant, and then each of the raw terms."""
-    model, basis, relations = solution.model, solution.basis, solution.dependencies
-    model = model._replace(targets=len(relations))
-    plain = Basis.plain(model.features + model.targets)
-    centre = np.append(basis.centre[: model.features], np.zeros(model.targets))
-    raw = _fastlr.coefficients(model, plain._replace(centre=centre), relations)
-    # What each raw coefficient would be if nothing cancelled.
-    gross = _fastlr.coefficients(model, plain._replace(centre=-abs(centre)), abs(relations))
-    gross[:, 0] += 1
-    epsilons = basis.epsilon[: model.features]
-    if model.factors is not None:
-        epsilons = np.append(epsilons, 0)[model.factors].max(axis=1)
-    coarsest = (epsilons * (relations[:, :-1] != 0)).max(axis=1, initial=0, keepdims=True)
-    matters: np.ndarray = abs(raw) > 64 * coarsest * gross
-    return matters
-
-
 def _find_dependencies(solution: Solution) -> list[_Dependency]:
     """In column order, and among the raw terms rather than the centred ones."""
     if solution.rows < solution.model.terms:
         return []
-    matters = involved(solution)
+    matters = solution.members()
     dependent = solution.order[len(solution.order) - len(matters) :].tolist()
     return sorted(
         _Dependency(term, [j for j in np.flatnonzero(row[1:]).tolist() if j != term], bool(row[0]))

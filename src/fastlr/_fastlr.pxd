@@ -134,6 +134,7 @@ cdef extern from "fastlr.h" nogil:
     flr_status flr_fit(flr_context *, const flr_design *, double, flr_solution *)
     flr_status flr_solve(flr_context *, const flr_moments *, double, flr_solution *)
     void *flr_keep(flr_solution *)
+    flr_status flr_find_members(flr_context *, const flr_solution *, void *)
     flr_status flr_singular_values(flr_context *, const flr_solution *, double *)
     flr_status flr_inverse_roots(flr_context *, const flr_model *, const flr_basis *,
                                  const flr_factor *, double *, double *)

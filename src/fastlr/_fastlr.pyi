@@ -114,6 +114,9 @@ class Solution:
     def rss(self) -> Floats:
         """Per target, in the user's units."""
 
+    def members(self) -> NDArray[np.bool_]:
+        """For each dependency, whether it involves the constant, and then each of the raw terms."""
+
     def singular_values(self) -> Floats:
         """Those of a few independent features, with an error relative to the largest."""
 

@@ -157,6 +157,16 @@ cdef class Solution:
         end(&call, None)
         return result
 
+    def members(self):
+        members = empty((self.c.factor.size - self.c.factor.rank, self.c.model.terms + 1), np.bool_)
+        cdef void *out = elements(members, FLR_BOOL, members.size)
+        cdef Call call
+        begin(&call)
+        with nogil:
+            call.status = flr_find_members(&call.context, &self.c, out)
+        end(&call, None)
+        return members
+
     def singular_values(self):
         cdef ptrdiff_t count = self.c.factor.rank - self.c.model.intercept
         values = empty(count)

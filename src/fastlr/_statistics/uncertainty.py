@@ -11,7 +11,6 @@ import numpy as np
 from fastlr._algebra.floats import EPSILON, norms
 from fastlr._algebra.rows import chunks, root_weights
 from fastlr._algebra.whitening import coordinates, whitening_error
-from fastlr._diagnosis import involved
 from fastlr._extras import require
 from fastlr._fastlr import Design, Solution
 from fastlr._inputs import check_cells
@@ -85,7 +84,7 @@ class Uncertainty:
     def unidentified(self) -> np.ndarray:
         if not len(self.solution.order):  # solved through its rows, or with nothing to solve
             return np.full(self.solution.model.terms + 1, True)
-        return np.asarray(involved(self.solution).any(axis=0))
+        return np.asarray(self.solution.members().any(axis=0))
 
     @cached_property
     def blind(self) -> np.ndarray:
