@@ -320,13 +320,14 @@ def test_windows_take_many_targets_in_turns(options):
     Y[:, 40] = 3 * X[:, 1] + 1e-9 * e[:60]  # its turn is solved another way, in another basis
     Y[45, 70] = np.nan
     fits = fastlr.fit_rolling(X, Y, window=20, missing="drop", **options)
+    fitted = fits.fitted(X)
     for end in (19, 37, 59):
         rows = slice(end - 19, end + 1)
         model = fastlr.fit(X[rows], Y[rows], missing="drop", **options)
         assert fits.n_rows[end] == model.n_rows
         assert_allclose(fits.theta[end], model.theta, rtol=1e-7, atol=1e-7)
         assert_allclose(fits.stderr[end], model.stderr, rtol=1e-6)
-        assert_allclose(fits.FITTED[end], model.predict(X[end : end + 1])[0], atol=1e-9)
+        assert_allclose(fitted[end], model.predict(X[end : end + 1])[0], atol=1e-9)
 
 
 @quiet

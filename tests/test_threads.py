@@ -125,7 +125,7 @@ def test_ctrl_c_stops_a_call_that_would_take_hours(run_python, count):
         x = np.arange(500_000.0)
         print(round(fastlr.fit(x, 2 * x).coef[0], 9))
     """
-    assert run_python(code, FASTLR_NUM_THREADS=count).split() == ["stopped"] * 5 + ["2.0"]
+    assert run_python(code, FASTLR_NUM_THREADS=count).split() == ["stopped"] * 6 + ["2.0"]
 
 
 def test_the_thread_count_can_be_read_back(threads):
