@@ -190,3 +190,14 @@ def test_a_system_past_the_size_limit_is_refused_with_the_memory_needed(n):
         fastlr.fit(X, X[:, 0], solver="normal")
     with pytest.raises(ValueError, match=r"\d ?[GT]i?B"):
         fastlr.gram(X[:2])
+
+
+def test_a_coefficient_beyond_float64_is_named_in_a_warning():
+    x = np.arange(9.0)
+    X, y = np.c_[np.sin(x), 1e-200 * x], 1e200 * x
+    with pytest.warns(RuntimeWarning, match="coefficient of 'x1' is too large"):
+        model = fastlr.fit(X, y)
+    assert model.coef[1] == np.inf
+    np.testing.assert_allclose(model.predict(X[1:]), y[1:])
+    with pytest.warns(RuntimeWarning, match="coefficient of 'x1' is too large"):
+        fastlr.fit_rolling(X, y, window=5)

@@ -96,6 +96,13 @@ def no_rows(design: Design) -> NoRowsError:
     )
 
 
+def overflow(design: Design | None, place: int) -> str:
+    """For an infinity at this place in theta."""
+    term = repr(design.schema.term_name(place - 1)) if design and place else f"term {place - 1}"
+    name = f"The coefficient of {term}" if place else "The intercept"
+    return f"{name} is too large for float64 and is given as infinite. Rescale X or y."
+
+
 def swamped(design: Design) -> ValueError:
     basis, model = design.survey(), design.model
     sizes = -np.log10(basis.scale[: model.features])

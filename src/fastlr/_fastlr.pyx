@@ -6,6 +6,7 @@ from cpython.buffer cimport (
     PyObject_GetBuffer,
 )
 from cpython.pythread cimport PyThread_get_thread_ident
+from libc.math cimport isinf
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset, strlen
 
@@ -81,6 +82,7 @@ def fit_many(Design design, starts, double ridge, double condition_limit, ptrdif
         else:
             call.status = flr_fit_groups(&call.context, &design.c, first, groups, ridge, &fits)
     end(&call, design)
+    warn_of_overflow(fits.theta, count * model.targets, model.terms + 1, design)
     return ManyFits(theta, errors, origin, local, r2, rank, rows, fits.ill_conditioned)
 
 

@@ -56,3 +56,12 @@ cdef int check(Call *call, Design design) except -1:
 cdef inline int end(Call *call, Design design) except -1:
     flr_close(&call.context)
     return check(call, design)
+
+
+cdef int warn_of_overflow(const double *theta, ptrdiff_t count, ptrdiff_t length, Design design) except -1:
+    cdef ptrdiff_t i
+    for i in range(count * length):
+        if isinf(theta[i]):
+            _errors.warn(_errors.overflow(design, i % length), RuntimeWarning)
+            break
+    return 0

@@ -40,6 +40,7 @@ cdef class Solution:
             call.status = FLR_OK if self.memory else FLR_NO_MEMORY
         end(call, design)
         self.factors = factors
+        warn_of_overflow(self.c.theta, self.c.model.targets, self.c.model.terms + 1, design)
         return self
 
     def __dealloc__(self):
