@@ -316,7 +316,7 @@ def test_the_frame_joins_back_on_its_keys():
 @pytest.mark.parametrize("options", [{}, {"degree": 2}, {"degree": 2, "intercept": False}])
 def test_windows_take_many_targets_in_turns(options):
     rng = np.random.default_rng(0)
-    X, Y = np.c_[a + 50, b][:60], rng.standard_normal((60, 3000))
+    X, Y = np.c_[a + 50, np.cos(3.3 * i)][:60], rng.standard_normal((60, 3000))
     Y[:, 40] = 3 * X[:, 1] + 1e-9 * e[:60]  # its turn is solved another way, in another basis
     Y[45, 70] = np.nan
     fits = fastlr.fit_rolling(X, Y, window=20, missing="drop", **options)

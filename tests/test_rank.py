@@ -206,3 +206,14 @@ def test_an_overwhelming_ridge_shares_a_coefficient_among_multiples(unit, ridge)
     X, y = np.c_[a, b, 4 * a] * unit, a + 2 * b + e
     exact = exact_fit(X, y, ridge=ridge)
     np.testing.assert_allclose(fastlr.fit(X, y, ridge=ridge).coef, exact.coef, rtol=1e-12)
+
+
+@pytest.mark.filterwarnings("ignore::fastlr.RankWarning")
+def test_many_dependencies_with_many_faint_members():
+    rng = np.random.default_rng(0)
+    base = rng.standard_normal((500, 150))
+    mixes = rng.standard_normal((150, 150)) * 10 ** rng.uniform(-9, 0, (150, 150))
+    X, y = np.c_[base, base @ mixes], rng.standard_normal(500)
+    model = fastlr.fit(X.astype(np.float32), y, intercept=False)
+    assert model.rank == 150
+    np.testing.assert_allclose(model.coef, np.linalg.lstsq(X, y, rcond=1e-10)[0], atol=1e-6)

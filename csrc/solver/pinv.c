@@ -3,8 +3,15 @@
 
 #include "solver.h"
 
+/* The most members that a search may take, so that all of them cost a few factorisations. */
+static ptrdiff_t search_limit(const flr_factor *factor) {
+    double share = 2 * (double)factor->rank / sqrt((double)(factor->size - factor->rank));
+    return flr_max(48, (ptrdiff_t)share);
+}
+
 /* Forward selection: express `doubtful`, to within `slack`, by the members that `vector` is sure of
- * and by as few others as will do. Adds the expression to `vector`. */
+ * and by as few others as will do. Adds the expression to `vector`; or `doubtful` itself, if
+ * the search is too long. */
 static flr_status express(const flr_solver *solver, flr_vector doubtful, double slack,
                           flr_vector vector) {
     flr_context *context = solver->context;
@@ -20,6 +27,10 @@ static flr_status express(const flr_solver *solver, flr_vector doubtful, double 
     dd unexplained = context->kernels->dot(doubtful, pull, kept.gram->size);
 
     for (ptrdiff_t rank = 0; rank < kept.size && unexplained.hi > slack * slack; rank++) {
+        if (rank == search_limit(solver->factor)) {
+            context->kernels->add_multiple(dd_from(1), doubtful, vector, kept.gram->size);
+            return FLR_OK;
+        }
         ptrdiff_t best = rank;
         double best_gain = -1;
         for (ptrdiff_t i = rank; i < kept.size; i++) {
