@@ -335,3 +335,29 @@ def test_windows_shorter_than_their_terms_build_no_gram_of_the_terms():
     X = np.random.default_rng(0).standard_normal((8, 20_000))
     fits = fastlr.fit_rolling(X, a[:8], window=5)
     assert_allclose(fits.theta[7], fastlr.fit(X[3:], a[3:8]).theta, rtol=1e-9)
+
+
+@pytest.mark.parametrize("holder", ["masked", "arrow", "nullable", "level"])
+def test_a_dropped_row_has_no_fitted_value(holder):
+    hole = i == 7
+    X = {
+        "masked": np.ma.array(a, mask=hole),
+        "arrow": pa.table({"a": pa.array(a, mask=hole)}),
+        "nullable": pd.DataFrame({"a": pd.arrays.IntegerArray(np.arange(200), hole)}),
+        "level": {"a": a, "kind": np.where(hole, None, np.where(i % 3, "u", "v"))},
+    }[holder]
+    fits = fastlr.fit_groups(X, b, i % 2, missing="drop")
+    assert_array_equal(np.isnan(fits.fitted(X)), hole)
+    assert_array_equal(np.isnan(fits.predict(X, groups=1 - i % 2)), hole)
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars", "pyarrow"])
+@pytest.mark.parametrize("unit", ["M8[M]", "M8[D]", "M8[h]", "M8[s]", "M8[ns]", "m8[D]", "m8[s]"])
+def test_times_as_keys_of_a_frame(unit, library):
+    fits = fastlr.fit_groups(a, b, (np.arange(200) % 3).astype(unit))
+    assert_array_equal(fits.to_frame(library)["key"].to_numpy(), np.arange(3).astype(unit))
+
+
+@pytest.mark.parametrize("hold", [pd.Index, pd.array])
+def test_windows_over_pandas_objects_without_an_index(hold):
+    assert_array_equal(fastlr.fit_rolling(hold(a), b, 9).coef, fastlr.fit_rolling(a, b, 9).coef)

@@ -103,6 +103,26 @@ def test_names_choose_targets_weights_and_features(table):
     assert_allclose(model.score(data, ["y", "z"], weights="w"), model.r2)
 
 
+def test_a_target_taken_from_the_table_is_no_feature(table):
+    data, target = table(a=a, y=holed(y, 5), b=b), table(y=holed(y, 5))
+    model = fastlr.fit(data, target, missing="drop")
+    assert model.names == ("a", "b")
+    assert_array_equal(model.theta[:, 0], fastlr.fit(data, "y", missing="drop").theta)
+
+
+def test_a_column_that_only_shares_the_name_of_the_target_stays(frame):
+    assert "y" not in fastlr.fit(frame, frame["y"]).names
+    assert "y" in fastlr.fit(frame, frame["y"].shift(-1), missing="drop").names
+    assert fastlr.fit(frame, frame["y"], features=["y"]).names == ("y",)
+    halves = [(part, part["y"]) for part in (frame[:90], frame[90:])]
+    assert fastlr.fit_batches(halves).names == fastlr.fit(frame, "y").names
+
+
+def test_a_stream_refuses_features_without_an_order():
+    with pytest.raises(TypeError, match="in order"):
+        fastlr.Accumulator(features={"a", "b"})
+
+
 def test_indicators_are_not_raised_to_a_power(table):
     b = np.cos(3 * i)
     model = fastlr.fit(table(a=a, g=g, b=b, y=y), "y", degree=2)

@@ -46,7 +46,8 @@ def fit(
     missing : {"raise", "drop"}, default "raise"
         What to do with a row that has a NaN, a null or a masked value. Infinity is always refused.
     features : list of column names, optional
-        The columns of a table to use. By default, all that no other argument names.
+        The columns of a table to use. By default, all that no other argument names, and
+        that y does not repeat in name and values, as ``table["price"]`` would.
     categories : list of column names or dict, optional
         Columns to read as categories, whatever they hold. A dict lists their levels, base first.
     solver : {"auto", "normal", "gd"}, default "auto"

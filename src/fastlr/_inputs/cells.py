@@ -161,13 +161,29 @@ def as_coded(cells: Cells) -> Coded:
     """Quantities come out sorted, and each is in use."""
     if isinstance(cells, Coded):
         return cells
-    values = np.concatenate([piece.values for piece in cells.pieces])
-    missing = np.concatenate([piece.missing() for piece in cells.pieces])
+    values, missing = _whole(cells)
     if not missing.any():
         return _factorize(values)
     held, codes = _factorize(values[~missing]), np.full(len(values), -1)
     codes[~missing] = held.codes
     return held._replace(codes=codes)
+
+
+def are_equal(first: Cells, second: Cells) -> bool:
+    """Whether two columns of one length hold the same quantities, and miss the same ones."""
+    if not isinstance(first, Measured) or not isinstance(second, Measured):
+        return False
+    if first.kind != second.kind:
+        return False
+    (ours, missing), (theirs, also_missing) = _whole(first), _whole(second)
+    return np.array_equal(missing, also_missing) and bool((missing | (ours == theirs)).all())
+
+
+def _whole(cells: Measured) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """The values in one array, and which of them are missing."""
+    values = [piece.values for piece in cells.pieces]
+    missing = np.concatenate([piece.missing() for piece in cells.pieces])
+    return values[0] if len(values) == 1 else np.concatenate(values), missing
 
 
 def _factorize(values: NDArray[Any]) -> Coded:

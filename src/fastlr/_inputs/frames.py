@@ -15,7 +15,7 @@ import numpy as np
 
 from fastlr._errors import listing
 from fastlr._inputs.arrays import is_tabular
-from fastlr._inputs.cells import Cells, read_cells, read_labels
+from fastlr._inputs.cells import Cells, are_equal, read_cells, read_labels
 
 UNNAMED = "x0"
 
@@ -128,6 +128,23 @@ def _check_unique(names: Iterable[Any], argument: str) -> None:
 def as_names(names: Any) -> list[str]:
     """One name or several."""
     return [str(names)] if _is_single(names) else [str(name) for name in names]
+
+
+def read_features(features: Any) -> list[str]:
+    if isinstance(features, set | frozenset):
+        raise TypeError("features must list the columns in order, which a set does not.")
+    names = as_names(features)
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"features names {twice[0]!r} twice.")
+    return names
+
+
+def copies_among(X: Table, other: Any) -> tuple[str, ...]:
+    """The columns that `other` shares with X, in name and in values, without having named them."""
+    if X.flat or not isinstance(other, Table) or not other.named or other.rows != X.rows:
+        return ()
+    shared = (name for name in other.getters if name in X.getters and name not in X.reserved)
+    return tuple(name for name in shared if are_equal(X.cells(name), other.cells(name)))
 
 
 def resolve(given: Any, argument: str, X: Any) -> Any:

@@ -21,7 +21,15 @@ from fastlr._inputs.arrays import (
     width_of,
 )
 from fastlr._inputs.cells import Cells, Coded, Measured, Piece, as_coded, as_measured, recode
-from fastlr._inputs.frames import Table, as_names, one_column, open_table, reserve, resolve
+from fastlr._inputs.frames import (
+    Table,
+    copies_among,
+    one_column,
+    open_table,
+    read_features,
+    reserve,
+    resolve,
+)
 from fastlr._inputs.terms import array_schema
 from fastlr._types import Column, Columns, Layout, Level, Schema, Source
 
@@ -66,8 +74,12 @@ def read_table(
         return sides.design(columns, array_schema(width_of(columns), degree), intercept)
 
     chosen = levels.read_categories(categories)
-    names = _feature_names(X, y, features, chosen)
     before = {column.name: column for column in known.columns} if known else {}
+    if features is None:
+        # As in fit(table, table["y"]), where a perfect fit of y to itself would help nobody.
+        copies = [name for name in copies_among(X, y) if name not in before]
+        X = X._replace(reserved=(*X.reserved, *copies))
+    names = _feature_names(X, y, features, chosen)
     if before:
         X.require(list(before), "earlier batches have")
         if new := [name for name in names if name not in before]:
@@ -174,13 +186,8 @@ def _feature_names(X: Table, y: Any, features: Any, chosen: Mapping[str, Any]) -
     if features is None:
         names = [name for name in X.getters if name not in X.reserved]
     else:
-        if isinstance(features, set | frozenset):
-            raise TypeError("features must list the columns in order, which a set does not.")
-        names = as_names(features)
+        names = read_features(features)
         X.require(names, "features names")
-        if len(set(names)) < len(names):
-            twice = next(name for name in names if names.count(name) > 1)
-            raise ValueError(f"features names {twice!r} twice.")
         if isinstance(y, Table) and (both := [name for name in names if name in y.reserved]):
             raise ValueError(f"{listing(both)} is named both in y and in features.")
     if not names:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fastlr._algebra.rows import chunks
+from fastlr._algebra.rows import chunks, root_weights
 from fastlr._errors import listing
-from fastlr._extras import FRAME_MAKERS, make_frame
+from fastlr._export import FRAME_MAKERS, make_frame
 from fastlr._fastlr import Design
 from fastlr._inputs import check_cells, read_like
 from fastlr._inputs.arrays import is_tabular
@@ -223,6 +223,8 @@ class Fits:
                     terms *= centred[:, later]
             local = arrays.local[own]
             values[span] = local[:, :, 0] + np.einsum("mkn,mn->mk", local[:, :, 1:], terms)
+            if self._drop_missing:
+                values[span][root_weights(part) == 0] = np.nan
         return values[:, 0] if self._single_target else values
 
     def to_frame(self, library: str | None = None) -> Any:
@@ -261,7 +263,7 @@ class Fits:
         for name, values in columns:
             while name in table:  # a feature of that name came first
                 name += "_"
-            table[name] = values.tolist() if values.dtype.kind in "OU" else values
+            table[name] = values
         library = library or self._library
         frame = make_frame(table, library)
         if self._grouping:

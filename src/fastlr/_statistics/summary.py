@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastlr._errors import listing
-from fastlr._extras import make_frame, require
+from fastlr._export import make_frame
+from fastlr._extras import require
 from fastlr._types import Floats
 
 if TYPE_CHECKING:
@@ -95,9 +96,9 @@ class Summary:
         >>> list(summary.to_frame().columns)
         ['estimate', 'stderr', 't', 'p', 'low', 'high']
         """
-        keys = {"name": self.names.tolist() * len(self.targets)}
+        keys = {"name": np.tile(self.names, len(self.targets))}
         if self.estimate.ndim > 1:
-            keys = {"target": [target for target in self.targets for _ in self.names], **keys}
+            keys = {"target": np.repeat(np.array(self.targets, object), len(self.names)), **keys}
         columns = {name: getattr(self, name).T.flatten() for name in _COLUMNS}
         frame = make_frame(keys | columns, library)
         return frame.set_index(list(keys)) if library == "pandas" else frame

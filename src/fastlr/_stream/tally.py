@@ -38,10 +38,10 @@ def read_options(
     check_options(intercept, missing)
     array_schema(1, degree)
     if features is not None or categories is not None:
-        from fastlr._inputs.frames import as_names
+        from fastlr._inputs.frames import read_features
         from fastlr._inputs.levels import read_categories
 
-        features = None if features is None else as_names(features)
+        features = None if features is None else read_features(features)
         categories = None if categories is None else read_categories(categories)
     return Options(bool(intercept), int(degree), str(missing), features, categories)
 
