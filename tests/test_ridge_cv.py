@@ -101,6 +101,31 @@ def test_hard_designs_against_exact_arithmetic(cv, name):
     assert_accurate(search.fit, exact_fit(X, y, ridge=search.ridge))
 
 
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda X, y: (X, y),
+        lambda X, y: (X + 300, y + 1e9),
+        lambda X, y: (X + 1e9, y),
+        lambda X, y: (X * np.geomspace(1e-3, 1e3, X.shape[1]), y),
+        lambda X, y: (X * 1e-40, y * 1e40),
+        lambda X, y: (X * 1e-120, y * 1e120),
+        lambda X, y: (np.vstack([X[1] + 1e-6 * X[0], X[1:]]), y),
+        lambda X, y: (scipy.sparse.csr_array(X * (X > 1)), y),
+    ],
+)
+def test_the_path_of_a_wide_search_is_that_of_fits(change, intercept):
+    X, y, weights = random(14, 260, (2,))
+    X, y = change(X, y)
+    options = {"weights": weights * (np.arange(14) != 5), "intercept": intercept}
+    search = fastlr.ridge_cv(X, y, RIDGES, cv="loo", **options)
+    for step, ridge in enumerate(RIDGES):
+        fit = fastlr.fit(X, y, ridge=ridge, **options)
+        assert_allclose(search.coefs[step], fit.coef, rtol=0, atol=1e-12 * abs(fit.coef).max())
+        assert_allclose(search.intercepts[step], fit.intercept, rtol=1e-10)
+
+
 def test_leave_one_out_with_many_uneven_units():
     X, y = planted(60, 30, cond=100, offset=10, units=9)
     ridges = [1e-12, 1.0, 1e12]

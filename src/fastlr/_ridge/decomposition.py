@@ -6,9 +6,8 @@ import numpy as np
 
 from fastlr import _fastlr
 from fastlr._algebra.floats import EPSILON, SVD_REACH, norms
-from fastlr._algebra.rows import chunks, over_z, root_weights
 from fastlr._algebra.whitening import coordinates, whitening_vectors
-from fastlr._fastlr import Design, Solution
+from fastlr._fastlr import Solution
 from fastlr._types import Basis, Floats
 
 _LARGEST_EXPONENT = 900  # past this a term is free of any ridge, or crushed by it
@@ -91,30 +90,3 @@ def _orthogonalize(vectors: Floats, sizes: Floats) -> None:
             vectors[pair] = rotated / np.where(vanished, np.inf, lengths)[:, None]
         if settled:
             return
-
-
-def row_spectrum(design: Design) -> tuple[Floats, Floats, float]:
-    """The singular vectors and values from the gram of the rows, and the least value to trust.
-
-    The vectors span all the rows that are present, but for the direction of any intercept.
-    """
-    model, surveyed, roots = design.model, design.survey(), root_weights(design)
-    features = slice(model.features)
-    basis = Basis.plain(model.features + model.targets)
-    if model.factors is None:
-        basis.scale[features] = surveyed.scale[features].min()
-        if model.intercept:
-            basis.centre[features] = (surveyed.centre / surveyed.scale * basis.scale)[features]
-    shifts = np.append(basis.centre[features], np.zeros(model.terms - model.features))
-    gram = np.empty((design.rows, design.rows))
-    for span, part in chunks(design, model.terms):
-        rows = part.expand() * basis.scale[0] - np.outer(roots[span], shifts)
-        rows = np.c_[rows, np.zeros(len(rows))]
-        gram[:, span] = design.multiply(basis, over_z(rows, np.zeros((len(rows), model.targets))))
-
-    space = np.eye(design.rows)[:, roots > 0]
-    if model.intercept:
-        space = space @ np.linalg.qr(roots[roots > 0, None], mode="complete")[0][:, 1:]
-    squares, vectors = np.linalg.eigh(space.T @ gram @ space)
-    least = np.sqrt(np.linalg.norm(gram) * EPSILON * 1e8)  # whose square keeps eight digits
-    return space @ vectors, np.sqrt(squares.clip(0)) / basis.scale[0], least / basis.scale[0]

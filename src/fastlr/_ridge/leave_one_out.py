@@ -14,16 +14,16 @@ import numpy as np
 from fastlr._algebra.rows import chunks, residual_vectors, root_weights, target_vectors
 from fastlr._algebra.whitening import LEAST_SLACK, small_slacks, whitening_error, whitening_vectors
 from fastlr._fastlr import Design, Solution
-from fastlr._ridge.decomposition import row_spectrum, term_spectrum
+from fastlr._ridge.decomposition import term_spectrum
 from fastlr._ridge.trial import (
     Trial,
     is_wide,
     only,
     solver,
     target_exponents,
-    theta_path,
     weighted_residuals,
 )
+from fastlr._ridge.wide import RowSpectrum
 from fastlr._types import Basis, Floats
 
 # Some rows that are present, the roots of their weights, and their weighted residuals by row,
@@ -33,18 +33,22 @@ Piece: TypeAlias = "tuple[np.ndarray, Floats, Floats]"
 
 def search(design: Design, ridges: Floats, keep_residuals: bool) -> Trial:
     solve = solver(design)
-    first = solve(ridges[0] if is_wide(design) else 0.0)
-    model, basis = design.model, first.basis
-    if first.rows < 2:
+    unpenalized = None if is_wide(design) else solve(0.0)
+    model, basis = design.model, unpenalized.basis if unpenalized else design.survey()
+    if (unpenalized.rows if unpenalized else np.count_nonzero(root_weights(design))) < 2:
         raise ValueError("Leave-one-out needs at least 2 rows, but there is 1.")
     exponents = target_exponents(basis, model)
     pieces: Iterable[Piece]
-    if is_wide(design):
-        thetas, pieces = theta_path(solve, ridges), [_from_rows(design, ridges, basis, exponents)]
-    else:
+    if unpenalized:
         path = [(each.theta.T.copy(), residual_vectors(each)) for each in map(solve, ridges)]
         thetas, vectors = map(np.array, zip(*path, strict=True))
-        pieces = _from_terms(design, ridges, first, vectors, exponents)
+        pieces = _from_terms(design, ridges, unpenalized, vectors, exponents)
+    else:
+        spectrum = RowSpectrum(design, basis)
+        thetas = spectrum.theta_path(ridges)
+        for step in np.flatnonzero(np.isnan(thetas[:, 0, 0])):
+            thetas[step] = solve(ridges[step]).theta.T
+        pieces = [_from_rows(design, spectrum, ridges, basis, exponents)]
 
     kept = np.full((len(ridges), design.rows, model.targets), np.nan) if keep_residuals else None
     squares, weight = np.zeros((len(ridges), model.targets)), 0.0
@@ -105,12 +109,13 @@ def _from_terms(
     yield rows, roots, residuals
 
 
-def _from_rows(design: Design, ridges: Floats, basis: Basis, exponents: np.ndarray) -> Piece:
-    left, values, least = row_spectrum(design)
+def _from_rows(
+    design: Design, spectrum: RowSpectrum, ridges: Floats, basis: Basis, exponents: np.ndarray
+) -> Piece:
+    left, values, roots = spectrum.left, spectrum.values, spectrum.roots
     targets = design.multiply(basis, target_vectors(design)) / _units(design, basis, exponents)
-    roots = root_weights(design)
     rows = np.flatnonzero(roots)
-    trusted = np.hypot(values.min(), np.sqrt(ridges)) > least
+    trusted = np.hypot(values.min(), np.sqrt(ridges)) > spectrum.least
     residuals = np.full((len(rows), len(ridges), design.model.targets), np.nan)
     residuals[:, trusted] = _interpolated(left[rows], values, left.T @ targets, ridges[trusted], 0)
     return rows, roots[rows], residuals
