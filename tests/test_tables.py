@@ -118,6 +118,13 @@ def test_a_column_that_only_shares_the_name_of_the_target_stays(frame):
     assert fastlr.fit_batches(halves).names == fastlr.fit(frame, "y").names
 
 
+def test_kernels_keep_a_column_that_the_target_repeats(frame):
+    X, theta = frame[["a", "y"]], [0, 1]
+    assert fastlr.gram(X, X["y"])[0].shape == (2, 2)
+    assert fastlr.cost(X, X["y"], theta) == 0
+    assert_array_equal(fastlr.gradient(X, X["y"], theta), [0, 0])
+
+
 def test_a_stream_refuses_features_without_an_order():
     with pytest.raises(TypeError, match="in order"):
         fastlr.Accumulator(features={"a", "b"})

@@ -44,7 +44,7 @@ def gram(X: Any, y: Any = None, *, weights: Any = None) -> Floats | tuple[Floats
     array([[10., 14.],
            [14., 20.]])
     """
-    design = read(X, ABSENT if y is None else y, weights, False)
+    design = read(X, ABSENT if y is None else y, weights, False, as_given=True)
     n = design.terms
     check_system(n + design.model.targets)
     products = design.gram()
@@ -154,7 +154,7 @@ def cost(X: Any, y: Any, theta: ArrayLike, *, intercept: bool = False) -> Any:
     >>> fastlr.cost([1, 2], [3, 5], [0, 2], intercept=True)
     0.5
     """
-    design = read(X, y, None, intercept)
+    design = read(X, y, None, intercept, as_given=True)
     costs = design.gradient(read_theta(theta, design, intercept), False)
     return costs.item() if design.single_target else costs
 
@@ -179,7 +179,7 @@ def gradient(X: Any, y: Any, theta: ArrayLike, *, intercept: bool = False) -> Fl
     >>> fastlr.gradient([1, 2], [3, 5], [0, 2], intercept=True)
     array([-1. , -1.5])
     """
-    design = read(X, y, None, intercept)
+    design = read(X, y, None, intercept, as_given=True)
     slopes = design.gradient(read_theta(theta, design, intercept), True)
     return slopes if design.single_target else slopes.reshape(design.model.targets, -1).T.copy()
 

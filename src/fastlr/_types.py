@@ -128,6 +128,11 @@ class Basis(NamedTuple):
         """The basis in which Z holds the data as given."""
         return cls(np.ones(variables), np.zeros(variables), np.zeros(variables), 1.0)
 
+    def take(self, variables: slice | NDArray[Any]) -> Basis:
+        """The basis of some of the variables."""
+        scale, centre, epsilon, root_scale = self
+        return Basis(scale[variables], centre[variables], epsilon[variables], root_scale)
+
     def exponents(self, model: Model) -> NDArray[np.int64]:
         """The power of two that scales each term, then each target."""
         features, targets = np.split(np.frexp(self.scale)[1] - 1, [model.features])

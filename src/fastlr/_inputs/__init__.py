@@ -39,9 +39,11 @@ def read(
     missing: str = "raise",
     features: Any = None,
     categories: Any = None,
+    as_given: bool = False,
 ) -> Design:
     """The design for a fit. The arguments are those of `fit`.
 
+    With `as_given`, a column that y repeats stays among the features.
     For `clusters` and `groups`, call `labels.take_labels` before and `labels.encode_labels` after.
     """
     check_options(intercept, missing)
@@ -53,8 +55,8 @@ def read(
     else:
         from fastlr._inputs.tables import read_table
 
-        drop_missing = missing == "drop"
-        design = read_table(X, y, weights, intercept, degree, drop_missing, features, categories)
+        options = intercept, degree, missing == "drop", features, categories
+        design = read_table(X, y, weights, *options, as_given=as_given)
     if not design.rows:
         raise NoRowsError("X has no rows.")
     return design

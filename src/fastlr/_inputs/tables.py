@@ -62,6 +62,7 @@ def read_table(
     categories: Any,
     batch: bool = False,
     known: Schema | None = None,
+    as_given: bool = False,
 ) -> Design:
     """`read` and `read_batch`, where any argument is tabular or names a column."""
     X, y, weights = _open(X, y, weights)
@@ -75,7 +76,7 @@ def read_table(
 
     chosen = levels.read_categories(categories)
     before = {column.name: column for column in known.columns} if known else {}
-    if features is None:
+    if features is None and not as_given:
         # As in fit(table, table["y"]), where a perfect fit of y to itself would help nobody.
         copies = [name for name in copies_among(X, y) if name not in before]
         X = X._replace(reserved=(*X.reserved, *copies))

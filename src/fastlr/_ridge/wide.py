@@ -64,7 +64,7 @@ class RowSpectrum:
         if not sure.any():
             return thetas
 
-        scale, centre = (part[model.features :] for part in self._surveyed[:2])
+        scale, centre, _, _ = self._surveyed.take(slice(model.features, None))
         basis = self._surveyed._replace(root_scale=1.0)
         targets = self._design.multiply(basis, target_vectors(self._design)) / scale
         # The coefficients are combinations of the rows, and so are the means.

@@ -20,7 +20,7 @@ from fastlr._algebra.whitening import (
 )
 from fastlr._fastlr import Design, Solution
 from fastlr._kernels import gram
-from fastlr._types import ROBUST_KINDS, Basis, Floats, Robust
+from fastlr._types import ROBUST_KINDS, Floats, Robust
 
 if TYPE_CHECKING:
     from fastlr._inputs.frames import Table
@@ -72,8 +72,7 @@ def _of_targets(solution: Solution, targets: slice) -> Solution:
     for name in "relations", "theta", "residual_norm", "total_norm":
         parts[name] = parts[name][targets]
     variables = np.r_[: model.features, model.features + np.r_[targets]]
-    scale, centre, epsilon = (array[variables] for array in solution.basis[:3])
-    parts["basis"] = Basis(scale, centre, epsilon, solution.basis.root_scale)
+    parts["basis"] = solution.basis.take(variables)
     return Solution(**parts | {"model": model._replace(targets=len(parts["theta"]))})
 
 

@@ -14,7 +14,7 @@ from fastlr._algebra.whitening import coordinates, whitening_error
 from fastlr._extras import require
 from fastlr._fastlr import Design, Solution
 from fastlr._inputs import check_cells
-from fastlr._types import Basis, Floats, Robust
+from fastlr._types import Floats, Robust
 
 
 class Uncertainty:
@@ -159,8 +159,7 @@ class Uncertainty:
         They are NaN where a row breaks a dependency, as the data says nothing of such rows.
         """
         solution, whitening = self.solution, self._roots[0]
-        scale, centre, epsilon = (part[: solution.model.features] for part in solution.basis[:3])
-        basis = Basis(scale, centre, epsilon, 1.0)
+        basis = solution.basis.take(slice(solution.model.features))._replace(root_scale=1.0)
         vectors, allowed = np.vstack([whitening, solution.dependencies]), self._allowed_breaches()
         errors = np.full((design.rows, solution.model.targets), np.nan)
         for span, part in chunks(design, len(vectors)) if len(solution.order) else ():

@@ -193,9 +193,8 @@ def _settled(whole: Schema, moments: Moments) -> tuple[Schema, Moments]:
 
     schema = settle(whole, moments.model.intercept, moments.rows)
     variables, columns = _places(schema, whole, moments.model)
-    scale, centre, epsilon, root_scale = moments.basis
     return schema, moments._replace(
         model=_model_of(schema, moments.model),
-        basis=Basis(scale[variables], centre[variables], epsilon[variables], root_scale),
+        basis=moments.basis.take(variables),
         gram=moments.gram.take(columns, axis=1).take(columns, axis=2),
     )
