@@ -118,11 +118,11 @@ static void cross(const flr_block *block, flr_range rows, flr_range columns, con
     for (ptrdiff_t top = rows.begin; top < rows.end; top += BAND) {
         ptrdiff_t bottom = top + BAND < rows.end ? top + BAND : rows.end;
         for (ptrdiff_t i = top; precise && i < bottom; i += LANES)
-            vec_store(norms + i - top, panel_norms(block, i));
+            vec_store(norms + (i - top), panel_norms(block, i));
 
         for (ptrdiff_t j = columns.begin; j < columns.end && j < bottom; j += width) {
             vec b_norms = !precise   ? (vec){0}
-                          : j >= top ? vec_load(norms + j - top)
+                          : j >= top ? vec_load(norms + (j - top))
                                      : panel_norms(block, j);
             t.b = dd_tail(block->cells, j / LANES * t.panel_step);
             for (ptrdiff_t i = top > j ? top : j; i < bottom; i += LANES) {
@@ -132,7 +132,7 @@ static void cross(const flr_block *block, flr_range rows, flr_range columns, con
                 t.a = dd_tail(block->cells, i / LANES * t.panel_step);
                 t.out = dd_tail(gram->cells, i * gram->step + j);
                 if (precise)
-                    precise_tile(height, &t, norms + i - top, b_norms, prefetch);
+                    precise_tile(height, &t, norms + (i - top), b_norms, prefetch);
                 else
                     plain_tile(height, panels, &t, prefetch);
             }
