@@ -55,3 +55,17 @@ void flr_wake_sleepers(void) {
 void flr_advise_huge(void *memory, size_t bytes) {
     (void)memory, (void)bytes;
 }
+
+#ifdef __MINGW32__
+/* MinGW's own fma rounds more than once, which ruins double-double. The system's is exact. */
+static double (*system_fma)(double, double, double);
+
+__attribute__((constructor)) static void find_fma(void) {
+    void *address = (void *)GetProcAddress(LoadLibraryA("ucrtbase.dll"), "fma");
+    system_fma = (double (*)(double, double, double))address;
+}
+
+double fma(double a, double b, double c) {
+    return system_fma(a, b, c);
+}
+#endif
