@@ -36,8 +36,8 @@ rng = np.random.default_rng(0)
     ("shape", "call"),
     [
         ((900, 400), "fastlr.fit(X, y).theta"),
-        ((900, 200), "fastlr.fit(X + 1e8 * X[:, :1], y).theta"),
-        ((900, 200), "fastlr.fit(np.hstack([X, X[:, :9]]), y, ridge=1).theta"),
+        ((900, 200), "fastlr.fit(skewed, y).theta"),
+        ((900, 200), "fastlr.fit(repeated, y, ridge=1).theta"),
         ((300, 2000), "fastlr.fit(X, y).theta"),
         ((2000, 20), "fastlr.fit(X, y, degree=2).predict(X)"),
         ((900, 400), "fastlr.solve_gram(*fastlr.gram(X, y))"),
@@ -47,6 +47,8 @@ rng = np.random.default_rng(0)
 def test_a_memory_cap_gives_memory_error_or_the_same_result(run_python, shape, call):
     code = f"""
         X, y = rng.standard_normal({shape}), rng.standard_normal({shape[0]})
+        # Not under the cap, where NumPy can crash for want of a buffer to broadcast in.
+        skewed, repeated = X + 1e8 * X[:, :1], np.hstack([X, X[:, :9]])
         results, refusals = [], 0
         for kilobytes in range(0, 200_000, 128):
             try:
