@@ -149,3 +149,12 @@ def test_solve_gram_leaves_its_arguments_alone():
     assert_allclose(fastlr.solve_gram(XtX, Xty), [1, 2])
     assert_array_equal(XtX, [[4, 1], [1, 3]])
     assert_array_equal(Xty, [6, 7])
+
+
+@pytest.mark.parametrize(("dtype", "faint"), [(np.float32, 1e-3), (np.float64, 1e-8)])
+def test_solve_gram_keeps_the_faint_members_of_a_dependency(dtype, faint):
+    base = np.random.default_rng(0).standard_normal((200, 2))
+    X, y = np.c_[base, base @ [1, faint]], base @ [1, 2]
+    theta = fastlr.solve_gram((X.T @ X).astype(dtype), (X.T @ y).astype(dtype))
+    exact = np.linalg.lstsq(X, y, rcond=1e-12)[0]
+    np.testing.assert_allclose(theta, exact, rtol=0, atol=100 * np.finfo(dtype).eps)

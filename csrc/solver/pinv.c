@@ -60,12 +60,25 @@ static flr_status express(const flr_solver *solver, flr_vector doubtful, double 
     return FLR_OK;
 }
 
+/* A noisy gram hides a residual as large as the root of its noise, but it places the members of a
+ * dependency far better than that. */
+static double rounding_of_members(const flr_solver *solver, const flr_relation *dependency) {
+    const flr_conditioning *conditioning = solver->conditioning;
+    flr_system system = *solver->system;
+    flr_gram gram = *system.gram;
+    double error =
+        gram.noise * conditioning->inflation * conditioning->largest / conditioning->smallest;
+    gram.noise = fmax(FLR_PRECISE_NOISE, gram.noise * fmin(1, error));
+    system.gram = &gram;
+    return flr_rounding_of(&system, dependency);
+}
+
 flr_status flr_prune(const flr_solver *solver, flr_relation *dependency) {
     const flr_system *system = solver->system;
     flr_mark mark = flr_set_mark(solver->context);
     flr_vector doubtful = flr_zero_vector(solver->context, system->gram->size, true);
     FLR_TRY(solver->context->status);
-    double rounding = flr_rounding_of(system, dependency), moved = 0;
+    double rounding = rounding_of_members(solver, dependency), moved = 0;
     double slack = sqrt(fmax(rounding * rounding - dependency->square.hi, rounding * rounding / 4));
     /* No other columns can make up for more than this much of one. */
     double sure = rounding * sqrt(solver->conditioning->inflation / solver->conditioning->smallest);
