@@ -79,8 +79,9 @@ FLR_INLINE void precise_tile_of(bool has_lo, int rows, tile t, const double *a_n
         CONSTANT(1, most, body)                                                                    \
         CONSTANT(2, most, body)                                                                    \
         CONSTANT(3, most, body)                                                                    \
-        CONSTANT(4, most, body) CONSTANT(5, most, body) CONSTANT(6, most, body)                    \
-            CONSTANT(7, most, body) CONSTANT(8, most, body)                                        \
+        CONSTANT(4, most, body)                                                                    \
+        CONSTANT(5, most, body)                                                                    \
+        CONSTANT(6, most, body) CONSTANT(7, most, body) CONSTANT(8, most, body)                    \
     }
 #define CONSTANT(value, most, body)                                                                \
     case value:                                                                                    \
