@@ -121,3 +121,9 @@ def test_ridge_path_names_the_largest_coefficients_as_text(ax):
         plot.ridge_path(search, target=2, ax=ax)
     with pytest.raises(TypeError, match="result of ridge_cv"):
         plot.ridge_errors(search.fit, ax=ax)
+
+
+def test_residuals_never_pair_pandas_rows_by_position():
+    frame = pd.DataFrame({"x": [1, 2, 4], "y": [3, 5, 8]})
+    with pytest.raises(ValueError, match="different pandas indexes"):
+        plot.residuals(fastlr.fit(frame, "y"), frame, frame["y"][::-1])

@@ -146,6 +146,11 @@ def residuals(fit: fastlr.Fit, X: Any, y: Any, *, ax: Axes | None = None) -> Axe
     >>> residuals(fastlr.fit(x, y), x, y).get_ylabel()
     'residual'
     """
+    if hasattr(X, "iloc") and hasattr(y, "iloc") and not X.index.equals(y.index):
+        raise ValueError(
+            "X and y have different pandas indexes. Align them, or pass .to_numpy() to pair the "
+            "rows by position."
+        )
     fitted = fit.predict(X)
     observed = _observed(X, y)
     if observed.shape[:1] != fitted.shape[:1] or observed.size != fitted.size:

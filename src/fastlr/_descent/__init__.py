@@ -11,7 +11,7 @@ import numpy as np
 from fastlr._descent.driver import descend
 from fastlr._descent.result import Descent
 from fastlr._fastlr import Design
-from fastlr._inputs import read, read_ridge
+from fastlr._inputs import read, read_ridge, read_theta
 from fastlr._inputs.arrays import finite_floats
 from fastlr._types import Floats
 
@@ -124,10 +124,6 @@ def _read_amount(value: Any, name: str) -> float | None:
 
 def _read_start(theta0: Any, design: Design) -> Floats:
     """A row per target, with an intercept first whether or not the model has one."""
-    model, given = design.model, finite_floats(theta0, "theta0")
-    count = model.terms + model.intercept
-    shape = (count,) if design.single_target else (count, model.targets)
-    if given.shape != shape:
-        hint = " The intercept comes first." if model.intercept else ""
-        raise ValueError(f"theta0 has shape {given.shape}, but X and y need {shape}.{hint}")
-    return np.pad(given.reshape(count, model.targets).T, [(0, 0), (1 - model.intercept, 0)])
+    intercept = design.model.intercept
+    rows = read_theta(finite_floats(theta0, "theta0"), design, intercept, "theta0")
+    return np.pad(np.atleast_2d(rows), [(0, 0), (1 - intercept, 0)])

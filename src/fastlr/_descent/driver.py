@@ -7,9 +7,10 @@ import math
 import numpy as np
 
 from fastlr import _fastlr
+from fastlr._algebra.floats import EPSILON
 from fastlr._descent.problem import Problem
 from fastlr._descent.result import Descent, History
-from fastlr._descent.scaling import EPSILON, Scaling
+from fastlr._descent.scaling import Scaling
 from fastlr._descent.steps import Rules, Run, stable_rate
 from fastlr._errors import ConvergenceError, ConvergenceWarning, DivergenceError, warn
 from fastlr._fastlr import Design, Solution

@@ -5,10 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from fastlr import _fastlr
+from fastlr._algebra.floats import EPSILON
 from fastlr._fastlr import Design
 from fastlr._types import Basis, ColumnSummary, Floats
-
-EPSILON = float(np.finfo(float).eps)
 
 # Up to this width, even double-double moments cost no more than a few dozen steps.
 _NARROW = 100
@@ -46,8 +45,7 @@ class Scaling:
                 self.gram = design.gram(self.basis) / summary.weight
         self.summary = summary
 
-        exponents = np.frexp(self.basis.scale[: model.features])[1] - 1
-        self.exponents = self._over_factors(exponents)
+        self.exponents = self.basis.exponents(model)[: model.terms]
         self.units = np.ldexp(1.0, self.exponents)  # the user's unit of each term
         self.centres = self.basis.centre[: model.terms] if linear else np.zeros(model.terms)
         self.ranges = summary.high - summary.low
@@ -93,9 +91,8 @@ class Scaling:
 
     def basis_for(self, targets: list[int]) -> Basis:
         """The basis of a model that has these targets."""
-        n, (scale, centre, epsilon, root_scale) = self.model.features, self.basis
-        kept = np.append(np.arange(n), np.add(targets, n))
-        return Basis(scale[kept], centre[kept], epsilon[kept], root_scale)
+        n = self.model.features
+        return self.basis.take(np.append(np.arange(n), np.add(targets, n)))
 
     def to_theta(self, relations: Floats, target: int) -> Floats:
         """Rows of one target's relations in the user's units, intercept first."""

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastlr._algebra.floats import EPSILON
 from fastlr._descent.problem import Problem, inner
-from fastlr._descent.scaling import EPSILON
 from fastlr._types import Floats
 
 # The updated gradient carries the rounding of its largest past value, so it is measured afresh
