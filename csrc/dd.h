@@ -82,7 +82,10 @@ static inline void dd_set(flr_vector vector, ptrdiff_t i, dd value) {
 }
 
 static inline void dd_add_to(flr_vector vector, ptrdiff_t i, dd value) {
-    dd_set(vector, i, dd_add(dd_get(vector, i), value));
+    if (vector.lo)
+        dd_set(vector, i, dd_add(dd_get(vector, i), value));
+    else /* where an overflow stays infinite, rather than turning NaN */
+        vector.hi[i] += value.hi;
 }
 
 /* The rest of `vector`, from element `first` on. */

@@ -12,15 +12,11 @@ static ptrdiff_t first_bad(const flr_context *context, const double *values, ptr
     return i;
 }
 
-flr_status flr_gradient(flr_context *context, const flr_design *design, const double *theta,
-                        double *costs, double *gradients) {
+static flr_status gradient_of_few(flr_context *context, const flr_design *design,
+                                  const double *theta, double *costs, double *gradients) {
     const flr_model *model = &design->model;
     ptrdiff_t width = flr_width(model), count = model->targets, skip = model->intercept;
-    ptrdiff_t length = skip + model->terms, bad = first_bad(context, theta, count * length);
-    if (bad < count * length) {
-        context->fault.row = bad % length;
-        return FLR_BAD_THETA;
-    }
+    ptrdiff_t length = skip + model->terms;
     flr_basis basis;
     double *vectors = FLR_ZEROS(context, double, count * (2 * width + 1));
     FLR_TRY(flr_plain_basis(context, model, &basis));
@@ -45,6 +41,29 @@ flr_status flr_gradient(flr_context *context, const flr_design *design, const do
             costs[t] = squares[t] / (2 * rows);
         for (ptrdiff_t i = 0; gradients && i < length; i++)
             gradients[t * length + i] = sums[t * width + (i < skip ? width - 1 : i - skip)] / rows;
+    }
+    return FLR_OK;
+}
+
+/* A few targets at a time: each one's vector spans the columns of all the others in its turn. */
+flr_status flr_gradient(flr_context *context, const flr_design *design, const double *theta,
+                        double *costs, double *gradients) {
+    enum { TURN = 32 };
+    ptrdiff_t count = design->model.targets, length = design->model.intercept + design->model.terms;
+    ptrdiff_t bad = first_bad(context, theta, count * length);
+    if (bad < count * length) {
+        context->fault.row = bad % length;
+        return FLR_BAD_THETA;
+    }
+    flr_mark mark = flr_set_mark(context);
+    for (ptrdiff_t first = 0; first < count; first += TURN) {
+        flr_design part = *design;
+        part.first_target += first;
+        part.model.targets = flr_min(TURN, count - first);
+        FLR_TRY(gradient_of_few(context, &part, theta + first * length,
+                                costs ? costs + first : NULL,
+                                gradients ? gradients + first * length : NULL));
+        flr_release(context, mark);
     }
     return FLR_OK;
 }

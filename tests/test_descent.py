@@ -425,3 +425,11 @@ def test_auto_goes_by_the_smaller_side(monkeypatch):
 def test_bad_options(options, error, message):
     with pytest.raises(error, match=message):
         gradient_descent(a, b, **options)
+
+
+@pytest.mark.parametrize("X", [np.eye(2), [[3.0, 4.0]], np.sin(np.arange(12) ** 2).reshape(3, 4)])
+def test_the_stable_rate_without_an_intercept_and_with_few_rows(X):
+    X = np.array(X)
+    with pytest.raises(fastlr.DivergenceError) as caught:
+        fastlr.gradient_descent(X, np.ones(len(X)), intercept=False, scale=None, learning_rate=50)
+    assert caught.value.stable_rate == pytest.approx(2 * len(X) / np.linalg.norm(X, 2) ** 2)

@@ -158,3 +158,15 @@ def test_solve_gram_keeps_the_faint_members_of_a_dependency(dtype, faint):
     theta = fastlr.solve_gram((X.T @ X).astype(dtype), (X.T @ y).astype(dtype))
     exact = np.linalg.lstsq(X, y, rcond=1e-12)[0]
     np.testing.assert_allclose(theta, exact, rtol=0, atol=100 * np.finfo(dtype).eps)
+
+
+def test_many_targets_take_turns():
+    rng = np.random.default_rng(0)
+    X, Y, theta = (rng.standard_normal(shape) for shape in [(20, 2), (20, 40_001), (2, 40_001)])
+    assert_allclose(fastlr.gram(X, Y)[1], X.T @ Y, atol=1e-13)
+    assert_allclose(fastlr.gradient(X, Y, theta), X.T @ (X @ theta - Y) / 20, atol=1e-13)
+    assert_allclose(fastlr.cost(X, Y, theta), ((X @ theta - Y) ** 2).mean(axis=0) / 2, rtol=1e-13)
+
+
+def test_a_cost_that_overflows_is_infinite():
+    assert fastlr.cost(np.arange(1000.0), np.ones(1000), [1e200]) == np.inf

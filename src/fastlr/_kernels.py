@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 
 from fastlr import _fastlr
+from fastlr._algebra.rows import target_turns
 from fastlr._inputs import ABSENT, check_system, read, read_theta
 from fastlr._inputs.arrays import as_numbers, finite_floats
 from fastlr._types import Basis, Floats, Model, Moments
@@ -46,14 +47,17 @@ def gram(X: Any, y: Any = None, *, weights: Any = None) -> Floats | tuple[Floats
     """
     design = read(X, ABSENT if y is None else y, weights, False, as_given=True)
     n = design.terms
-    check_system(n + design.model.targets)
-    products = design.gram()
-    if not np.isfinite(products.diagonal()).all() or not products[-1, -1]:
-        design.check()
+    check_system(n)
+    sides = []
+    for _, part in [(None, design)] if y is None else target_turns(design):
+        products = part.gram()
+        if not np.isfinite(products.diagonal()).all() or not products[-1, -1]:
+            design.check()
+        sides.append(products[:n, n:-1].copy())
     XtX = products[:n, :n].copy()
     if y is None:
         return XtX
-    return XtX, (products[:n, n] if design.single_target else products[:n, n:-1]).copy()
+    return XtX, sides[0].ravel() if design.single_target else np.hstack(sides)
 
 
 def solve_gram(XtX: ArrayLike, Xty: ArrayLike) -> Floats:

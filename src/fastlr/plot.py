@@ -97,6 +97,8 @@ def contours(
         start = fastlr.gradient_descent(X, y, theta0=theta, max_iter=0, tol=0, **options)
         return float(start.costs[0])
 
+    if fastlr.gradient_descent(X, y, max_iter=0, tol=0, **options).theta.shape != (2,):
+        raise ValueError("Pass the same X, features and degree as to gradient_descent.")
     ends = [cost_at(path[0]), cost_at(path[-1])]
     if not np.allclose(ends, run.costs[[0, -1]], rtol=1e-6, atol=1e-12 * ends[0]):
         raise ValueError(

@@ -151,7 +151,7 @@ def _divergence(result: Descent, rate: float, scale: str | None) -> DivergenceEr
     limit = f"The largest stable rate is {_rounded_down(rate):.4g}" if rate else "No rate is stable"
     advice = "" if scale else '; scale="std" usually allows a much larger one'
     error = DivergenceError(
-        f"learning_rate={result.learning_rate:g} is too large: step {result.n_iter + 1:,} would "
+        f"learning_rate={result.learning_rate:.12g} is too large: step {result.n_iter + 1:,} would "
         f"raise the cost. {limit}{advice}. Without a learning_rate, descent chooses its own steps."
     )
     error.fit, error.stable_rate = result, rate

@@ -64,6 +64,7 @@ class Problem:
         """Take steps on the features as `scale` has them, rather than on the coordinates."""
         shifts, divisors = self._scaling.feature_scaling(scale)
         self._stretch = self._norms / np.append(divisors, 1) * self._free
+        self._stretch[-1] *= self._design.model.intercept
         lean = np.append((self._means[:-1] - shifts) / divisors, 0) * self._free
         self._lean = lean if lean.any() else None
 

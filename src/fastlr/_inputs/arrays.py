@@ -79,6 +79,8 @@ def read_targets(y: Any, read: Callable[[Any, str], Columns] = read_columns) -> 
 
 
 def read_weights(weights: Any, read: Callable[[Any, str], Columns] = read_columns) -> Columns:
+    if isinstance(weights, int | float):
+        raise ValueError(f"weights needs one value a row, not the single number {weights}.")
     column = read(weights, "weights")
     if width_of(column) != 1:
         raise ValueError(f"weights needs one value a row, not {width_of(column)}.")
@@ -152,7 +154,9 @@ def _from_objects(cells: NDArray[Any], name: str) -> Floats:
             if isinstance(cell, str | bytes | np.complexfloating):
                 raise TypeError
             numbers[index] = np.nan if cell is None or cell is absent else float(cell)
-        except (TypeError, ValueError, OverflowError):
+        except OverflowError:
+            raise ValueError(f"{name} has a value too large for float64{_place(index)}.") from None
+        except (TypeError, ValueError):
             kind = "text" if isinstance(cell, str | bytes) else f"a {type(cell).__name__} value"
             raise TypeError(
                 f"{name} has {kind}{_place(index)} ({cell!r:.40}), where a real number is needed."
