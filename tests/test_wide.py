@@ -149,3 +149,14 @@ def test_a_hundred_thousand_features():
     sample = X[:, ::100] - X[:, ::100].mean(axis=0)
     combination = np.linalg.lstsq(sample.T, fit.coef[::100], rcond=1e-10)[0]
     assert_allclose(combination @ sample, fit.coef[::100], rtol=0, atol=1e-16)
+
+
+@pytest.mark.filterwarnings("ignore::fastlr.RankWarning")
+@pytest.mark.parametrize(("dtype", "offset"), [("f4", 10), ("f4", 2000), ("f8", 1e12)])
+@pytest.mark.parametrize("ridge", [0.0, 1.0])
+@pytest.mark.parametrize("copies", [1, 8])
+def test_coarse_columns_keep_every_member_of_an_exact_dependency(dtype, offset, ridge, copies):
+    rng = np.random.default_rng(0)
+    X = np.tile(rng.standard_normal((20, 60)) + offset, (copies, 1)).astype(dtype)
+    y = rng.standard_normal(len(X))
+    assert_accurate(fastlr.fit(X, y, ridge=ridge), exact_fit(X, y, ridge=ridge))

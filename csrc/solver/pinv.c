@@ -73,15 +73,30 @@ static double rounding_of_members(const flr_solver *solver, const flr_relation *
     return flr_rounding_of(&system, dependency);
 }
 
-flr_status flr_prune(const flr_solver *solver, flr_relation *dependency) {
+/* How much of a dependency may be noise. The rank rule bounds that, but loosely for columns with
+ * large offsets, and removing more than noise would falsify the dependency. The noise is what the
+ * members explain of the rounding, which the unexplained rest measures if any rows are to spare. */
+static double noise_in(const flr_solver *solver, const flr_relation *dependency, ptrdiff_t rows) {
+    flr_system exact = *solver->system;
+    exact.rounding = NULL;
+    double noise = flr_rounding_of(&exact, dependency), square = fmax(dependency->square.hi, 0);
+    noise *= 1 + dependency->error / sqrt(FLR_PRECISE_NOISE);
+    double spare = (double)(rows - solver->factor->rank);
+    if (spare > 0)
+        noise += 2 * sqrt(square * (double)rows / spare) * (1 + 32 / (spare * spare));
+    double rounding = rounding_of_members(solver, dependency);
+    return fmin(noise, sqrt(fmax(rounding * rounding - square, rounding * rounding / 4)));
+}
+
+flr_status flr_prune(const flr_solver *solver, flr_relation *dependency, ptrdiff_t rows) {
     const flr_system *system = solver->system;
     flr_mark mark = flr_set_mark(solver->context);
     flr_vector doubtful = flr_zero_vector(solver->context, system->gram->size, true);
     FLR_TRY(solver->context->status);
-    double rounding = rounding_of_members(solver, dependency), moved = 0;
-    double slack = sqrt(fmax(rounding * rounding - dependency->square.hi, rounding * rounding / 4));
+    double slack = noise_in(solver, dependency, rows), moved = 0;
     /* No other columns can make up for more than this much of one. */
-    double sure = rounding * sqrt(solver->conditioning->inflation / solver->conditioning->smallest);
+    double sure =
+        2 * slack * sqrt(solver->conditioning->inflation / solver->conditioning->smallest);
     for (ptrdiff_t i = system->centred; i < solver->factor->rank; i++) {
         ptrdiff_t column = solver->factor->order[i];
         double size = fabs(dependency->vector.hi[column]) * system->norms[column];

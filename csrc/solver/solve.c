@@ -139,7 +139,7 @@ static flr_status attempt(flr_context *context, const flr_moments *moments,
         double rounding = flr_rounding_of(system, &dependencies[d]);
         if (dependencies[d].square.hi < -0x1p20 * rounding * rounding)
             return FLR_INDEFINITE;
-        FLR_TRY(flr_prune(&solver, &dependencies[d]));
+        FLR_TRY(flr_prune(&solver, &dependencies[d], moments->rows));
         if (d % 64 == 63 && flr_stopped(context, 0))
             return context->status;
     }

@@ -137,8 +137,8 @@ void flr_solve_givens(const flr_givens *givens, ptrdiff_t side);
 
 /* ---- pinv.c ---- */
 
-/* Remove from a dependency the members that it passes the rank rule without. */
-flr_status flr_prune(const flr_solver *solver, flr_relation *dependency);
+/* Remove from a dependency the members that only its noise has put there. */
+flr_status flr_prune(const flr_solver *solver, flr_relation *dependency, ptrdiff_t rows);
 
 /* Add dependencies to each of `vectors` so as to give it the least norm. The norm is over the
  * system's columns: with a model, that of the raw coefficients in the user's units, as
