@@ -48,45 +48,41 @@ static row_panels find_panels(const flr_packer *packer, ptrdiff_t row, ptrdiff_t
                         packer->basis->centre + column};
 }
 
-FLR_INLINE void copy_group(const row_panels *from, const char *source, ptrdiff_t column, int rows,
-                           flr_vector target, bool floats, bool precise) {
-    vec scale = vec_load(from->scale + column), centre = vec_load(from->centre + column);
-    ptrdiff_t step = from->row_step;
-    UNROLL for (int i = 0; i < FLR_ROW_GROUP; i++) {
-        if (i < rows)
-            put(target, i * LANES, precise, vec_load_as(floats, source + i * step), scale, centre);
+FLR_INLINE void copy_rows(const row_panels *from, ptrdiff_t r, int count, const flr_block *block,
+                          bool floats, bool precise, flr_prefetch *prefetch) {
+    const char *source = from->start + r * from->row_step;
+    flr_vector target = dd_tail(block->cells, r * LANES);
+    for (ptrdiff_t c = 0, at = 0; c < from->columns; c += LANES, at += block->panel_step) {
+        prefetch_step(prefetch);
+        vec scale = vec_load(from->scale + c), centre = vec_load(from->centre + c),
+            rows[FLR_ROW_GROUP];
+        const char *row = source + c * (ptrdiff_t)(floats ? sizeof(float) : sizeof(double));
+        UNROLL for (int i = 0; i < count; i++) {
+            rows[i] = vec_load_as(floats, row);
+            row = i + 1 < count ? step_on(row, from->row_step) : row;
+        }
+        UNROLL for (int i = 0; i < count; i++)
+            put(target, at + i * LANES, precise, rows[i], scale, centre);
     }
 }
 
-FLR_INLINE void copy_panels_as(flr_prefetch *shared, row_panels from, flr_block block, bool floats,
-                               bool precise) {
+FLR_INLINE void copy_panels_as(bool floats, bool precise, flr_prefetch *shared, row_panels from,
+                               flr_block block) {
     flr_prefetch prefetch = *shared;
-    for (ptrdiff_t r = 0; r < block.rows; r += FLR_ROW_GROUP) {
-        const char *source = from.start + r * from.row_step;
-        ptrdiff_t at = r * LANES, left = block.rows - r;
-        for (ptrdiff_t c = 0; c < from.columns; c += LANES) {
-            flr_vector target = {block.cells.hi + at, precise ? block.cells.lo + at : NULL};
-            prefetch_step(&prefetch);
-            if (left >= FLR_ROW_GROUP)
-                copy_group(&from, source, c, FLR_ROW_GROUP, target, floats, precise);
-            else
-                copy_group(&from, source, c, (int)left, target, floats, precise);
-            source += from.panel_step;
-            at += block.panel_step;
-        }
-    }
+    ptrdiff_t r = 0;
+    for (; r + FLR_ROW_GROUP <= block.rows; r += FLR_ROW_GROUP)
+        copy_rows(&from, r, FLR_ROW_GROUP, &block, floats, precise, &prefetch);
+    for (; r < block.rows; r++)
+        copy_rows(&from, r, 1, &block, floats, precise, &prefetch);
     *shared = prefetch;
 }
 
-static void copy_panels(flr_prefetch *prefetch, const row_panels *from, const flr_block *block) {
-    if (block->cells.lo && from->floats)
-        copy_panels_as(prefetch, *from, *block, true, true);
-    else if (block->cells.lo)
-        copy_panels_as(prefetch, *from, *block, false, true);
-    else if (from->floats)
-        copy_panels_as(prefetch, *from, *block, true, false);
+__attribute__((noinline)) static void copy_panels(flr_prefetch *prefetch, const row_panels *from,
+                                                  const flr_block *block) {
+    if (block->cells.lo)
+        WITH_FLAG(from->floats, copy_panels_as, true, prefetch, *from, *block);
     else
-        copy_panels_as(prefetch, *from, *block, false, false);
+        WITH_FLAG(from->floats, copy_panels_as, false, prefetch, *from, *block);
 }
 
 FLR_INLINE ptrdiff_t padded_rows(ptrdiff_t rows) {

@@ -246,16 +246,23 @@ FLR_INLINE vdd vdd_anchored_fma(vdd a, bool a_has_lo, vdd b, bool b_has_lo, vdd 
 
 /* ---- Prefetching ---- */
 
+/* May overshoot a run by a few lines, which does no harm. */
 FLR_INLINE void prefetch_step(flr_prefetch *prefetch) {
-    for (ptrdiff_t i = 0; i < prefetch->rate; i++) {
-        if (__builtin_expect(prefetch->current.begin >= prefetch->current.end, 0)) {
-            if (prefetch->next == prefetch->last) {
-                prefetch->rate = 0;
-                return;
-            }
-            prefetch->current = *prefetch->next++;
-        }
+    if (__builtin_expect(prefetch->current.begin >= prefetch->current.end, 0)) {
+        if (prefetch->next == prefetch->last)
+            return;
+        prefetch->current = *prefetch->next++;
+    }
+    ptrdiff_t left = prefetch->rate;
+    do {
         __builtin_prefetch((const void *)prefetch->current.begin, 0, 3);
         prefetch->current.begin += 64;
-    }
+    } while (--left);
+}
+
+/* The next row. Unless the step is hidden so, GCC keeps all its multiples, on the stack. */
+FLR_INLINE const char *step_on(const char *row, ptrdiff_t step) {
+    row += step;
+    __asm__("" : "+r"(row));
+    return row;
 }

@@ -3,7 +3,7 @@
  * result, so that memory does not grow with the workers. */
 #include "passes.h"
 
-enum { WIDEST_IN_PARTS = 264, SLAB_BYTES = 8 << 20, CHUNK = 192, PRECISE_ROWS = 64 };
+enum { NARROW = 12, WIDEST_IN_PARTS = 264, SLAB_BYTES = 8 << 20, CHUNK = 264, PRECISE_ROWS = 64 };
 
 flr_gram flr_zero_gram(flr_context *context, ptrdiff_t size, bool precise) {
     ptrdiff_t step = flr_round_up(size, 8);
@@ -61,12 +61,16 @@ static void sum_part(void *argument, ptrdiff_t part, int worker) {
     ptrdiff_t tiles = panels * (sums.size + tile_width) / (2 * tile_width);
     ptrdiff_t row = part * job->parts.rows, length = job->block_rows;
     ptrdiff_t end = flr_min(row + job->parts.rows, reader->packer.design->rows);
+    /* Prefetching slows packing down, so it is left to the tiles where they give it time enough. */
+    bool narrow = sums.size <= NARROW;
     for (ptrdiff_t blocks = 1; row < end; blocks++, row += length) {
-        if (row + length < end)
-            flr_expect_rows(reader, row + length, flr_min(length, end - row - length),
-                            (tiles + panels) * length / FLR_ROW_GROUP);
+        ptrdiff_t next = row + length, next_rows = flr_min(length, end - next);
+        if (narrow && next < end)
+            flr_expect_rows(reader, next, next_rows, (tiles + panels) * length / FLR_ROW_GROUP);
         flr_turn_to(reader, row, flr_min(length, end - row));
         flr_read_block(reader, row, 0, sums.size);
+        if (!narrow && next < end)
+            flr_expect_rows(reader, next, next_rows, tiles * length / FLR_ROW_GROUP);
         kernels->cross(&reader->block, all, all, &sums, &reader->packer.prefetch);
         if (blocks % 256 == 0 && flr_stopped(job->context, worker))
             return;
@@ -90,9 +94,9 @@ static flr_status cross_by_parts(flr_context *context, const flr_design *design,
     flr_gram *gram = &moments->gram;
     ptrdiff_t cells = gram->size * gram->step;
     parts_job job = {.context = context, .total = *gram};
-    job.block_rows = precise            ? PRECISE_ROWS
-                     : gram->size <= 48 ? FLR_MOST_ROWS
-                                        : context->kernels->depth;
+    job.block_rows = precise                ? PRECISE_ROWS
+                     : gram->size <= NARROW ? FLR_MOST_ROWS
+                                            : context->kernels->depth;
     job.parts = flr_split_rows(context, design->rows, job.block_rows,
                                row_cycles(gram->size, precise), cells * 8 * (1 + precise));
     job.readers = flr_open_readers(context, design, &moments->basis, job.parts.workers,

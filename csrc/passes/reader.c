@@ -149,5 +149,5 @@ void flr_expect_rows(flr_reader *reader, ptrdiff_t row, ptrdiff_t count, ptrdiff
         variable += source->variables;
     }
     reader->packer.prefetch =
-        (flr_prefetch){{0, 0}, reader->runs, end, lines ? flr_ceil_div(lines, steps + 1) : 0};
+        (flr_prefetch){{0, 0}, reader->runs, end, flr_max(1, flr_ceil_div(lines, steps + 1))};
 }
