@@ -82,7 +82,7 @@ build/windows/%: OPTIONS = -DCMAKE_SYSTEM_NAME=Windows -DCMAKE_C_COMPILER=clang 
 build/%/tests/c/checks: CMakeLists.txt tests/c/CMakeLists.txt $(C_FILES) .venv-tools/installed
 	@$(TOOLS)/cmake -S . -B build/$* -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
 	    -DCMAKE_MAKE_PROGRAM=$(TOOLS)/ninja -DFASTLR_WERROR=ON $(OPTIONS)
-	@$(TOOLS)/ninja --quiet -C build/$*
+	@MAKEFLAGS= $(TOOLS)/ninja --quiet -C build/$*
 
 check-gcc check-clang: check-%: build/%/tests/c/checks
 	$<

@@ -159,3 +159,17 @@ def test_an_absurd_number_of_terms_is_refused(n, degree):
 def test_a_degree_that_is_not_an_integer(degree):
     with pytest.raises(TypeError, match="degree"):
         fastlr.fit(a, b, degree=degree)
+
+
+@pytest.mark.filterwarnings("ignore::fastlr.RankWarning")
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("degree", [3, 5])
+@pytest.mark.parametrize("kind", ["a flag beside a price", "proportional", "proportional and far"])
+def test_dependent_terms_of_very_different_sizes(kind, degree, intercept):
+    rng = np.random.default_rng(0)
+    price = rng.integers(*((199_900, 200_100) if "far" in kind else (10**5, 10**6)), 80)
+    X = np.c_[rng.integers(2, size=80) if "flag" in kind else 2 * price, price]
+    y, options = rng.standard_normal(80), {"degree": degree, "intercept": intercept}
+    fit, exact = fastlr.fit(X, y, **options), exact_fit(X, y, **options)
+    assert_accurate(fit, exact)
+    assert_allclose(((fit.predict(X) - y) ** 2).sum(), exact.rss, rtol=1e-9)

@@ -93,7 +93,7 @@ flr_status flr_prune(const flr_solver *solver, flr_relation *dependency, ptrdiff
     flr_mark mark = flr_set_mark(solver->context);
     flr_vector doubtful = flr_zero_vector(solver->context, system->gram->size, true);
     FLR_TRY(solver->context->status);
-    double slack = noise_in(solver, dependency, rows), moved = 0;
+    double slack = dependency->noise = noise_in(solver, dependency, rows), moved = 0;
     /* No other columns can make up for more than this much of one. */
     double sure =
         2 * slack * sqrt(solver->conditioning->inflation / solver->conditioning->smallest);
@@ -128,6 +128,13 @@ static int norm_exponent(const flr_solver *solver, const flr_model *model, doubl
                  : 0;
 }
 
+static double size_of(flr_vector vector, ptrdiff_t width) {
+    double size = 0;
+    for (ptrdiff_t c = 0; c < width; c++)
+        size += fabs(vector.hi[c]);
+    return size;
+}
+
 flr_status flr_least_norm(const flr_solver *solver, const flr_model *model, double ridge,
                           const flr_relation *dependencies, flr_relation *vectors,
                           ptrdiff_t count) {
@@ -136,7 +143,11 @@ flr_status flr_least_norm(const flr_solver *solver, const flr_model *model, doub
     ptrdiff_t nulls = factor->size - factor->rank, width = solver->system->gram->size;
     if (!nulls)
         return FLR_OK;
+    bool polynomial = model && model->factors;
+    flr_vector raws = flr_take_vector(context, polynomial ? count * width : 0, true);
     flr_mark mark = flr_set_mark(context);
+    flr_vector copies = flr_take_vector(context, polynomial ? nulls * width : 0, true);
+    flr_vector moved = flr_take_vector(context, width, true);
     flr_expansion to_raw =
         model ? flr_expand_to_raw(context, model, solver->basis) : (flr_expansion){0};
     flr_vector images = flr_take_vector(context, (nulls + count) * width, true);
@@ -148,6 +159,11 @@ flr_status flr_least_norm(const flr_solver *solver, const flr_model *model, doub
         dd_copy(image, i < nulls ? dependencies[i].vector : vectors[i - nulls].vector, width);
         flr_expand_coefficients(&to_raw, image);
     }
+
+    for (ptrdiff_t j = 0; polynomial && j < nulls; j++)
+        dd_copy(dd_tail(copies, j * width), dependencies[j].vector, width);
+    if (polynomial)
+        FLR_TRY(flr_reduce_dependencies(solver, model, &to_raw, dependencies, images, copies));
 
     /* The dependent columns come first: their rows form a triangle already. */
     int least = INT_MAX, most = INT_MIN;
@@ -171,9 +187,24 @@ flr_status flr_least_norm(const flr_solver *solver, const flr_model *model, doub
     }
     for (ptrdiff_t v = 0; v < count; v++) {
         flr_solve_givens(&givens, v);
-        for (ptrdiff_t j = 0; j < nulls; j++)
-            context->kernels->add_multiple(dd_negate(dd_get(givens.row, j)), dependencies[j].vector,
-                                           vectors[v].vector, width);
+        dd_copy(moved, vectors[v].vector, width);
+        if (polynomial) {
+            vectors[v].raw = dd_tail(raws, v * width);
+            dd_copy(vectors[v].raw, dd_tail(images, (nulls + v) * width), width);
+        }
+        for (ptrdiff_t j = 0; j < nulls; j++) {
+            dd share = dd_negate(dd_get(givens.row, j));
+            context->kernels->add_multiple(
+                share, polynomial ? dd_tail(copies, j * width) : dependencies[j].vector, moved,
+                width);
+            if (polynomial)
+                context->kernels->add_multiple(share, dd_tail(images, j * width), vectors[v].raw,
+                                               width);
+        }
+        /* Least in raw powers may be huge in the basis, where predictions would then cancel. The
+         * vector as it was predicts the same for every row that keeps to the dependencies. */
+        if (!polynomial || size_of(moved, width) <= 0x1p16 * size_of(vectors[v].vector, width))
+            dd_copy(vectors[v].vector, moved, width);
         if (nulls > 64 && flr_stopped(context, 0))
             return context->status;
     }

@@ -29,7 +29,9 @@ flr_status flr_record_targets(flr_context *context, flr_relation *targets, flr_s
         memcpy(relation, targets[t].vector.hi, (size_t)model->terms * sizeof(double));
         relation[model->terms] = targets[t].vector.hi[flr_width(model) - 1];
         int exponent = flr_column_exponent(model, basis, model->terms + t);
-        flr_to_units(model, basis, &to_raw, targets[t].vector, exponent,
+        bool is_raw = targets[t].raw.hi;
+        flr_to_units(model, basis, is_raw ? &(flr_expansion){0} : &to_raw,
+                     is_raw ? targets[t].raw : targets[t].vector, exponent,
                      solution->theta + t * (model->terms + 1));
         solution->residual_norm[t] = dd_sqrt(targets[t].square).hi;
         solution->total_norm[t] = targets[t].spread;

@@ -93,6 +93,9 @@ typedef struct {
     double negligible; /* an error of `square` that does not matter, for a target */
     dd square;         /* of the norm of the residual */
     double square_error, error;
+    double noise; /* of a pruned dependency: the norm of what may be rounding in it */
+    flr_vector
+        raw; /* of a target, if set: its vector in raw powers, better than `vector` gives it */
 } flr_relation;
 
 /* What refinement works with. */
@@ -145,6 +148,14 @@ flr_status flr_prune(const flr_solver *solver, flr_relation *dependency, ptrdiff
  * the ridge weighs them if there is one. */
 flr_status flr_least_norm(const flr_solver *solver, const flr_model *model, double ridge,
                           const flr_relation *dependencies, flr_relation *vectors, ptrdiff_t count);
+
+/* ---- echelon.c ---- */
+
+/* Bring `images`, the dependencies in raw powers, to reduced echelon form, and `vectors`, a copy of
+ * them in the basis, along with them. */
+flr_status flr_reduce_dependencies(const flr_solver *solver, const flr_model *model,
+                                   const flr_expansion *to_raw, const flr_relation *dependencies,
+                                   flr_vector images, flr_vector vectors);
 
 /* ---- ridge.c ---- */
 
