@@ -106,6 +106,9 @@ class Solution:
     dependencies: Floats
     weakest: Floats
 
+    def theta_from(self, skip_intercept: bool, single_target: bool) -> Floats:
+        """`theta` in the shape that users see."""
+
     def predict(self, design: Design, flat: bool) -> Floats: ...
     def errors(self, moments: Moments) -> Floats:
         """The weighted mean square error of each target over other rows."""

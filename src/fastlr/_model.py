@@ -83,8 +83,7 @@ class Fit:
     @property
     def coef(self) -> Floats:
         """The coefficients, one per name."""
-        coef: Floats = self._per_target(self._solution.theta[:, 1:])
-        return coef
+        return self._solution.theta_from(True, self._single_target)
 
     @property
     def intercept(self) -> Any:

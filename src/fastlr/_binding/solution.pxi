@@ -74,6 +74,11 @@ cdef class Solution:
     def theta(self):
         return self.view_rows(self.c.theta, self.c.model.targets)
 
+    def theta_from(self, bint skip_intercept, bint single_target):
+        if single_target:
+            return self.view(self.c.theta + skip_intercept, self.c.model.terms + 1 - skip_intercept)
+        return self.theta[:, int(skip_intercept):].T
+
     @property
     def residual_norm(self):
         return self.view(self.c.residual_norm, self.c.model.targets)
