@@ -93,8 +93,7 @@ class Fit:
     @property
     def theta(self) -> Floats:
         """The intercept, if one was fitted, then `coef`."""
-        theta: Floats = self._per_target(self._solution.theta[:, self._fitted])
-        return theta
+        return self._solution.theta_from(not self._solution.model.intercept, self._single_target)
 
     @property
     def names(self) -> tuple[str, ...]:
