@@ -135,6 +135,22 @@ static double size_of(flr_vector vector, ptrdiff_t width) {
     return size;
 }
 
+/* Add the shares of a polynomial's dependencies to a relation, both in raw powers, where the
+ * relation already has its `raw`, and in the basis. `moved` is scratch. */
+static void move_polynomial(const flr_givens *shares, flr_vector images, flr_vector copies,
+                            ptrdiff_t width, flr_vector moved, flr_relation *relation) {
+    dd_copy(moved, relation->vector, width);
+    for (ptrdiff_t j = 0; j < shares->unknowns; j++) {
+        dd share = dd_negate(dd_get(shares->row, j));
+        shares->kernels->add_multiple(share, dd_tail(images, j * width), relation->raw, width);
+        shares->kernels->add_multiple(share, dd_tail(copies, j * width), moved, width);
+    }
+    /* Least in raw powers may be huge in the basis, where predictions would then cancel. The
+     * vector as it was predicts the same for every row that keeps to the dependencies. */
+    if (size_of(moved, width) <= 0x1p16 * size_of(relation->vector, width))
+        dd_copy(relation->vector, moved, width);
+}
+
 flr_status flr_least_norm(const flr_solver *solver, const flr_model *model, double ridge,
                           const flr_relation *dependencies, flr_relation *vectors,
                           ptrdiff_t count) {
@@ -160,10 +176,11 @@ flr_status flr_least_norm(const flr_solver *solver, const flr_model *model, doub
         flr_expand_coefficients(&to_raw, image);
     }
 
-    for (ptrdiff_t j = 0; polynomial && j < nulls; j++)
-        dd_copy(dd_tail(copies, j * width), dependencies[j].vector, width);
-    if (polynomial)
+    if (polynomial) {
+        for (ptrdiff_t j = 0; j < nulls; j++)
+            dd_copy(dd_tail(copies, j * width), dependencies[j].vector, width);
         FLR_TRY(flr_reduce_dependencies(solver, model, &to_raw, dependencies, images, copies));
+    }
 
     /* The dependent columns come first: their rows form a triangle already. */
     int least = INT_MAX, most = INT_MIN;
@@ -187,24 +204,15 @@ flr_status flr_least_norm(const flr_solver *solver, const flr_model *model, doub
     }
     for (ptrdiff_t v = 0; v < count; v++) {
         flr_solve_givens(&givens, v);
-        dd_copy(moved, vectors[v].vector, width);
         if (polynomial) {
             vectors[v].raw = dd_tail(raws, v * width);
             dd_copy(vectors[v].raw, dd_tail(images, (nulls + v) * width), width);
+            move_polynomial(&givens, images, copies, width, moved, &vectors[v]);
+        } else {
+            for (ptrdiff_t j = 0; j < nulls; j++)
+                context->kernels->add_multiple(dd_negate(dd_get(givens.row, j)),
+                                               dependencies[j].vector, vectors[v].vector, width);
         }
-        for (ptrdiff_t j = 0; j < nulls; j++) {
-            dd share = dd_negate(dd_get(givens.row, j));
-            context->kernels->add_multiple(
-                share, polynomial ? dd_tail(copies, j * width) : dependencies[j].vector, moved,
-                width);
-            if (polynomial)
-                context->kernels->add_multiple(share, dd_tail(images, j * width), vectors[v].raw,
-                                               width);
-        }
-        /* Least in raw powers may be huge in the basis, where predictions would then cancel. The
-         * vector as it was predicts the same for every row that keeps to the dependencies. */
-        if (!polynomial || size_of(moved, width) <= 0x1p16 * size_of(vectors[v].vector, width))
-            dd_copy(vectors[v].vector, moved, width);
         if (nulls > 64 && flr_stopped(context, 0))
             return context->status;
     }
