@@ -15,7 +15,8 @@ import numpy as np
 
 from fastlr._errors import listing
 from fastlr._inputs.arrays import is_tabular
-from fastlr._inputs.cells import Cells, are_equal, read_cells, read_labels
+from fastlr._inputs.cells import Cells, are_equal
+from fastlr._inputs.libraries import read_cells, read_labels
 
 UNNAMED = "x0"
 

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
-from fastlr._algebra.rows import present_rows, spans
 from fastlr._errors import NoRowsError, listing
 from fastlr._fastlr import Design
 from fastlr._inputs import levels
@@ -30,25 +28,9 @@ from fastlr._inputs.frames import (
     reserve,
     resolve,
 )
+from fastlr._inputs.sources import LevelCounts, Sides, count_levels, feature_sources
 from fastlr._inputs.terms import array_schema
-from fastlr._types import Column, Columns, Layout, Level, Schema, Source
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-
-class _Sides(NamedTuple):
-    """All of a design but its features."""
-
-    y: Columns | None
-    weights: Columns | None
-    drop_missing: bool
-    target_names: tuple[str, ...]
-    weight_name: str | None
-
-    def design(self, features: Columns, schema: Schema, intercept: bool) -> Design:
-        schema = schema._replace(targets=self.target_names, weights=self.weight_name)
-        return Design(features, self.y, self.weights, schema, intercept, self.drop_missing)
+from fastlr._types import Column, Columns, Level, Schema
 
 
 def read_table(
@@ -91,7 +73,7 @@ def read_table(
     cells = {name: _read_feature(X, name, before.get(name), chosen) for name in names}
     if drop_missing and not batch and (blank := [name for name in names if cells[name].blank]):
         raise NoRowsError(f"No rows are left: X has no values in {listing(blank)}.")
-    counts = _count_levels(cells, sides)
+    counts = count_levels(cells, sides)
     found = [_describe(name, cells[name], counts.get(name), chosen, batch) for name in names]
     if before:
         found = [levels.unite_column(before[column.name], column) for column in found]
@@ -101,7 +83,7 @@ def read_table(
     schema = schema or levels.table_schema(found, degree)
     if not batch:
         schema = levels.settle(schema, intercept)
-    sources = _sources(schema.columns, cells, counts, "categories does not list")
+    sources = feature_sources(schema.columns, cells, counts, "categories does not list")
     if not X.named and found[0].kind == "numbers":
         schema = array_schema(1, degree)
     return sides.design(sources, schema, intercept)
@@ -141,8 +123,8 @@ def read_table_like(
         X.require(names, "the fit needs")
         columns = list(schema.columns)
     cells = {column.name: _read_feature(X, column.name, column, {}) for column in columns}
-    counts = _count_levels(cells, sides)
-    sources = _sources(columns, cells, counts, "the fit has not seen")
+    counts = count_levels(cells, sides)
+    sources = feature_sources(columns, cells, counts, "the fit has not seen")
     return sides.design(sources or np.empty((X.rows, 0)), schema, intercept)
 
 
@@ -163,13 +145,13 @@ def _open(X: Any, y: Any, weights: Any) -> tuple[Any, Any, Any]:
     return reserve(X, y, weights), y, weights
 
 
-def _read_sides(y: Any, weights: Any, drop_missing: bool, known: Schema | None) -> _Sides:
+def _read_sides(y: Any, weights: Any, drop_missing: bool, known: Schema | None) -> Sides:
     if known and isinstance(y, Table) and set(y.getters) == set(known.targets):
         y = y._replace(getters={name: y.getters[name] for name in known.targets})
     targets = read_targets(y, _read_side)
     names = [tuple(t.getters) if isinstance(t, Table) and t.named else () for t in (y, weights)]
     weights = None if weights is None else read_weights(weights, _read_side)
-    return _Sides(targets, weights, drop_missing, names[0], names[1][0] if names[1] else None)
+    return Sides(targets, weights, drop_missing, names[0], names[1][0] if names[1] else None)
 
 
 def _read_side(given: Any, argument: str) -> Columns:
@@ -241,48 +223,10 @@ def _quantities(table: Table, name: str, cells: Cells, needed: str) -> Measured:
     return measured
 
 
-class _LevelCounts(NamedTuple):
-    """Per value of a category, among the rows that are present."""
-
-    counts: NDArray[np.int64]
-    rows: Design | None
-    """A design that knows which rows are present, unless all are."""
-
-
-def _count_levels(cells: Mapping[str, Cells], sides: _Sides) -> dict[str, _LevelCounts]:
-    coded = {name: column for name, column in cells.items() if isinstance(column, Coded)}
-    if not coded:
-        return {}
-    probe = None
-    if sides.drop_missing or sides.weights is not None:
-        sources = [
-            source
-            for column in cells.values()
-            for source in (
-                [Source(column.codes, (column.rows, 1), Layout.LEVELS)]
-                if isinstance(column, Coded)
-                else column.sources()
-            )
-        ]
-        probe = sides.design(sources, Schema(len(cells)), True)
-    counts = {name: np.zeros(len(column.values) + 1, np.int64) for name, column in coded.items()}
-    for block, present in _blocks(probe, next(iter(coded.values())).rows):
-        for name, column in coded.items():
-            codes = column.codes[block][present].astype(np.intp) + 1
-            counts[name] += np.bincount(codes, minlength=len(counts[name]))
-    return {name: _LevelCounts(count[1:], probe) for name, count in counts.items()}
-
-
-def _blocks(probe: Design | None, rows: int) -> Iterator[tuple[slice, Any]]:
-    if probe is not None:
-        return present_rows(probe)
-    return ((span, slice(None)) for span in spans(rows))
-
-
 def _describe(
     name: str,
     cells: Cells,
-    tally: _LevelCounts | None,
+    tally: LevelCounts | None,
     chosen: Mapping[str, tuple[Level, ...] | None],
     batch: bool,
 ) -> Column:
@@ -305,59 +249,3 @@ def _describe(
     if not batch or len(counts) >= levels.FEWEST_IDENTIFIERS_IN_STREAM:
         levels.check_not_identifier(column, sum(counts.values()))
     return column
-
-
-def _sources(
-    columns: Sequence[Column],
-    cells: Mapping[str, Cells],
-    tallies: Mapping[str, _LevelCounts],
-    unseen: str,
-) -> list[Source]:
-    sources = []
-    for column in columns:
-        held = cells[column.name]
-        if isinstance(held, Measured):
-            sources += held.sources()
-            continue
-        places = {level: place for place, level in enumerate(column.levels)}
-        new_codes = np.array([places.get(value, -1) for value in held.values], np.int64)
-        tally = tallies[column.name]
-        if (strangers := np.flatnonzero((new_codes < 0) & (tally.counts > 0))).size:
-            raise _unknown_level(column, held, strangers, tally, unseen)
-        # What remains unknown is in absent rows. As missing, it would count as dropped.
-        codes = recode(held.codes, new_codes.clip(0))
-        shape = (held.rows, len(column.levels) - column.base)
-        sources.append(Source(codes, shape, Layout.LEVELS, first_level=int(column.base)))
-    return _side_by_side(sources)
-
-
-def _side_by_side(sources: list[Source]) -> list[Source]:
-    """Join columns that are neighbours in a row-major matrix, which the core reads by rows."""
-    joined = sources[:1]
-    for source in sources[1:]:
-        left, right, (rows, width) = joined[-1].values, source.values, joined[-1].shape
-        if (
-            not right.flags.c_contiguous
-            and all(s.layout == Layout.DENSE and s.mask is None for s in (joined[-1], source))
-            and (left.dtype, left.strides[0], rows) == (right.dtype, *right.strides, len(right))
-            and right.ctypes.data == left.ctypes.data + width * left.itemsize
-        ):
-            shape = rows, width + 1
-            joined[-1] = Source(as_strided(left, shape, (*right.strides, right.itemsize)), shape)
-        else:
-            joined.append(source)
-    return joined
-
-
-def _unknown_level(
-    column: Column, cells: Coded, strangers: NDArray[np.intp], tally: _LevelCounts, unseen: str
-) -> ValueError:
-    found = np.isin(cells.codes, strangers)
-    for block, present in present_rows(tally.rows) if tally.rows else ():
-        found[block] &= present
-    row = int(np.argmax(found))
-    others = f" (and {len(strangers) - 1:,} more)" if len(strangers) > 1 else ""
-    return ValueError(
-        f"Column {column.name!r} has the level {cells.values[cells.codes[row]]!r} in row {row}"
-        f"{others}, which {unseen}. Its levels are {listing(column.levels)}."
-    )
