@@ -148,7 +148,7 @@ def test_identifier_is_refused_though_each_batch_is_short():
 
 
 def test_identifier_is_refused_before_it_fills_the_memory(monkeypatch):
-    monkeypatch.setattr("fastlr._inputs.levels.FEWEST_IDENTIFIERS_IN_STREAM", 50)
+    monkeypatch.setattr("fastlr._inputs.mistakes.FEWEST_IDENTIFIERS_IN_STREAM", 50)
     frame = FRAME.assign(town=[f"id-{row}" for row in range(1200)])
     with pytest.raises(ValueError, match=r"In batch 2: .*60 levels in 60 rows"):
         fastlr.fit_batches(pieces(20, frame), "y")

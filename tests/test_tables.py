@@ -554,7 +554,15 @@ def test_an_identifier(table):
 
 
 @pytest.mark.parametrize(
-    "twins", [("low", "low "), ("a b", "a\xa0b"), ("a", "a\u200b"), ("caf\u00e9", "cafe\u0301")]
+    "twins",
+    [
+        ("Oslo", "OSLO"),
+        ("a", "\uff41"),
+        ("low", "low "),
+        ("a b", "a\xa0b"),
+        ("a", "a\u200b"),
+        ("caf\u00e9", "cafe\u0301"),
+    ],
 )
 def test_levels_that_look_the_same(twins):
     data = {"g": np.array(twins)[i % 2]}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from enum import IntEnum
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -78,6 +79,8 @@ class Schema(NamedTuple):
     targets: tuple[str, ...] = ()
     weights: str | None = None
     """The names of y's columns and of the weights, if they had any."""
+    counts: dict[str, Counter[str]] | None = None
+    """In a stream, the rows of each level of each category, by name. Saving forgets them."""
 
     @property
     def degree(self) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left, bisect_right
+from collections.abc import Callable
 from functools import partial, reduce
 from itertools import accumulate, pairwise
 from typing import Any
@@ -14,6 +15,7 @@ from fastlr._errors import listing
 from fastlr._extras import require
 from fastlr._inputs import read_ridge
 from fastlr._inputs.arrays import as_numbers
+from fastlr._inputs.frames import as_names, open_partition, unordered_categories
 from fastlr._model import Fit
 from fastlr._stream.tally import Options, Tally, blaming, combine, read_options, solve, tally_batch
 
@@ -81,16 +83,17 @@ def fit(
     lazy = {name: value for name, value in given.items() if dask.is_dask_collection(value)}
     named = {name: value for name, value in given.items() if name not in lazy}
     lazy["X"] = _needed_columns(given["X"], named, options)
+    task = partial(_tally_partition, options, named, unordered_categories(lazy["X"]))
     try:
-        tally = _compute(options, named, _paired(lazy))
+        tally = _compute(task, _paired(lazy))
     except _MisalignedError:
-        tally = _compute(options, named, _aligned(lazy))
+        tally = _compute(task, _aligned(lazy))
     return solve(tally, options, ridge)
 
 
-def _compute(options: Options, named: dict[str, Any], partitions: list[Any]) -> Tally:
+def _compute(task: Callable[..., Tally], partitions: list[Any]) -> Tally:
     # Dask runs a task on each core, so a task takes more threads only if it is the only one.
-    gather = dask.delayed(partial(_tally_partition, options, named, len(partitions) > 1))
+    gather = dask.delayed(partial(task, len(partitions) > 1))
     merge = dask.delayed(_merge)
     tasks = [gather(number, partition) for number, partition in enumerate(partitions)]
     while len(tasks) > 1:
@@ -100,11 +103,18 @@ def _compute(options: Options, named: dict[str, Any], partitions: list[Any]) -> 
 
 
 def _tally_partition(
-    options: Options, named: dict[str, Any], serial: bool, number: int, parts: dict[str, Any]
+    options: Options,
+    named: dict[str, Any],
+    unordered: tuple[str, ...],
+    serial: bool,
+    number: int,
+    parts: dict[str, Any],
 ) -> Tally:
     if len({part.shape[0] for part in parts.values()}) > 1:
         raise _MisalignedError(f"In partition {number}: {listing([*parts])} differ in length.")
     with blaming(f"partition {number}"):
+        if unordered:
+            parts = parts | {"X": open_partition(parts["X"], "X", unordered)}
         return tally_batch(options, **parts, **named, serial=serial)
 
 
@@ -156,8 +166,6 @@ def _needed_columns(X: Any, named: dict[str, Any], options: Options) -> Any:
     """X without the columns that nothing names, which Dask then need not read."""
     if options.features is None or not _is_frame(X) or X.ndim != 2:
         return X
-    from fastlr._inputs.frames import as_names
-
     sides = (as_names(value) for value in named.values() if value is not None)
     names = {*options.features, *(options.categories or ())}.union(*sides)
     kept = [column for column in X.columns if str(column) in names]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -18,15 +18,8 @@ if TYPE_CHECKING:
 _READABLE = frozenset(map(np.dtype, "?bhilqBHILQefdg"))
 _UNREADABLE = {"c": "complex numbers", "M": "dates", "m": "durations", "V": "records"}
 
-# What the types of pandas, Arrow, Polars and narwhals have, or `frames.Table`, and arrays have not.
-_TABLE_MARKS = (
-    "iloc",
-    "factorize",
-    "__arrow_c_stream__",
-    "__arrow_c_array__",
-    "collect_schema",
-    "getters",
-)
+# What the tables and columns of pandas, Arrow, Polars, narwhals and Dask have, or `frames.Table`.
+_TABLE_MARKS = "iloc", "factorize", "null_count", "collect_schema", "map_partitions", "getters"
 
 # For a design without targets. None is a user's mistake, and is refused.
 ABSENT: Any = object()
@@ -41,7 +34,14 @@ def is_tabular(data: Any) -> bool:
 def _is_tabular_type(kind: type) -> bool:
     if kind.__module__.startswith("scipy.sparse"):  # DOK is a dict
         return False
-    return issubclass(kind, dict) or any(hasattr(kind, mark) for mark in _TABLE_MARKS)
+    if issubclass(kind, Mapping) or any(hasattr(kind, mark) for mark in _TABLE_MARKS):
+        return True
+    # An array that can also export a table, as xarray's does with its coordinates, is an array.
+    return speaks_arrow(kind) and not (hasattr(kind, "__array__") and hasattr(kind, "ndim"))
+
+
+def speaks_arrow(data: Any) -> bool:
+    return hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__")
 
 
 def read_columns(values: Any, name: str, one_row_of: int = 1) -> Columns:
@@ -106,16 +106,32 @@ def as_numbers(values: Any, name: str) -> NDArray[Any]:
     if values is None:
         raise TypeError(f"{name} is None, not an array of numbers.")
     try:
-        array = np.asarray(values)
+        array = plain_array(values)
     except ValueError as error:
         raise ValueError(f"{name} is not rectangular: {error}") from None
+    except (TypeError, RuntimeError) as error:
+        raise TypeError(f"{name} does not convert to a NumPy array: {error}") from None
     kind = array.dtype.kind
     if kind in "biuf":
         return array.astype(array.dtype.newbyteorder("="), copy=False)
     if kind in _UNREADABLE:
         raise TypeError(f"{name} holds {_UNREADABLE[kind]} ({array.dtype}), not real numbers.")
-    # NumPy turns a whole list into text if one cell is, so look at the cells as they were.
+    # NumPy turns a whole list into text if one cell is, and a row of dates into its ticks, so
+    # look at the cells as they were.
+    if isinstance(values, list | tuple):
+        values = [list(row) if _kind_of(row) in "Mm" and np.ndim(row) else row for row in values]
     return _from_objects(np.asarray(values, dtype=object), name)
+
+
+def plain_array(values: Any) -> NDArray[Any]:
+    """Small floats that NumPy lacks, such as bfloat16, become float32, which holds them exactly."""
+    array = np.asarray(values)
+    foreign = array.dtype.isbuiltin == 2 and np.can_cast(array.dtype, np.float32)
+    return array.astype(np.float32) if foreign else array
+
+
+def _kind_of(value: Any) -> str:
+    return getattr(getattr(value, "dtype", None), "kind", "O")
 
 
 def finite_floats(values: Any, name: str) -> Floats:
@@ -151,7 +167,7 @@ def _from_objects(cells: NDArray[Any], name: str) -> Floats:
     absent = getattr(sys.modules.get("pandas"), "NA", None)
     for index, cell in np.ndenumerate(cells):
         try:
-            if isinstance(cell, str | bytes | np.complexfloating):
+            if isinstance(cell, str | bytes) or _kind_of(cell) in "cMm":
                 raise TypeError
             numbers[index] = np.nan if cell is None or cell is absent else float(cell)
         except OverflowError:

@@ -23,14 +23,20 @@ _TICKS_PER_SECOND = {unit: 1000**i for i, unit in enumerate(["s", "ms", "us", "n
 class Piece(NamedTuple):
     """Consecutive numbers, dates or durations. NaN, NaT and a set mask all mean "missing"."""
 
-    values: NDArray[Any]
+    values: Any
+    """An array, or pandas' sparse array."""
     mask: NDArray[np.bool_] | None = None
     valid: NDArray[np.uint8] | None = None
     first_bit: int = 0
     """Arrow's bitmap, and where in it the piece starts. A clear bit is missing too."""
 
+    def head(self, rows: int) -> Piece:
+        mask = self.mask if self.mask is None else self.mask[:rows]
+        return self._replace(values=self.values[:rows], mask=mask)
+
     def missing(self) -> NDArray[np.bool_]:
-        missing: NDArray[np.bool_] = self.values != self.values
+        values = np.asarray(self.values)
+        missing: NDArray[np.bool_] = values != values
         if self.valid is not None:
             bits = np.unpackbits(self.valid, count=self.first_bit + len(missing), bitorder="little")
             missing |= bits[self.first_bit :] == 0
@@ -38,7 +44,7 @@ class Piece(NamedTuple):
 
     def source(self, first_row: int) -> Source:
         """Dates are read as seconds since 1970 began, and durations as seconds."""
-        values, layout, rate = self.values, Layout.DENSE, 0
+        values, layout, rate = np.asarray(self.values), Layout.DENSE, 0
         if values.dtype.kind in "Mm":
             unit = np.datetime_data(values.dtype)[0]
             unit = unit if unit in _TICKS_PER_SECOND else "s"
@@ -75,16 +81,35 @@ class Measured(NamedTuple):
     @property
     def blank(self) -> bool:
         """Whether every value is missing. The first one usually settles that."""
-        heads = (
-            Piece(p.values[:1], p.mask if p.mask is None else p.mask[:1], p.valid, p.first_bit)
-            for p in self.pieces
-        )
+        heads = (piece.head(1) for piece in self.pieces)
         return all(piece.missing().all() for piece in chain(heads, self.pieces))
 
     def sources(self) -> list[Source]:
         pieces = [piece for piece in self.pieces if len(piece.values)] or self.pieces[:1]
+        if any(_has_infinite_date(piece.values) for piece in pieces):
+            pieces = [piece._replace(values=_float_seconds(piece.values)) for piece in pieces]
         first_rows = accumulate((len(piece.values) for piece in pieces), initial=0)
         return list(map(Piece.source, pieces, first_rows))
+
+
+def _has_infinite_date(values: NDArray[Any]) -> bool:
+    if values.dtype.kind != "M" or not len(values):
+        return False
+    ticks = values.view(np.int64)  # which reduce far faster than dates
+    ends = np.array([ticks.min(), ticks.max()]).view(values.dtype)
+    if np.isnat(ends[0]):
+        ends[0] = np.fmin.reduce(values)
+    return bool(_are_infinite(ends).any())
+
+
+def _are_infinite(dates: NDArray[Any]) -> Any:
+    """DuckDB and PostgreSQL write infinity as the last tick that the type has."""
+    return abs(dates.view(np.int64)) == (2**31 - 1 if dates.dtype == "M8[D]" else 2**63 - 1)
+
+
+def _float_seconds(dates: NDArray[Any]) -> Any:
+    seconds = dates.view(dates.dtype.str.replace("M", "m")) / np.timedelta64(1, "s")
+    return seconds * np.where(_are_infinite(dates), np.inf, 1)
 
 
 class Coded(NamedTuple):
@@ -134,18 +159,23 @@ def as_coded(cells: Cells) -> Coded:
 
 
 def are_equal(first: Cells, second: Cells) -> bool:
-    """Whether two columns of one length hold the same quantities, and miss the same ones."""
+    """Whether two columns hold the same quantities, and miss the same ones."""
     if not isinstance(first, Measured) or not isinstance(second, Measured):
         return False
-    if first.kind != second.kind:
+    if (first.kind, first.rows) != (second.kind, second.rows):
         return False
-    (ours, missing), (theirs, also_missing) = _whole(first), _whole(second)
-    return np.array_equal(missing, also_missing) and bool((missing | (ours == theirs)).all())
+    starts = first.pieces[0], second.pieces[0]
+    rows = min(64, *(len(piece.values) for piece in starts))  # which usually settle it
+    for pair in [Measured([piece.head(rows)]) for piece in starts], [first, second]:
+        (ours, missing), (theirs, also_missing) = map(_whole, pair)
+        if not np.array_equal(missing, also_missing) or not (missing | (ours == theirs)).all():
+            return False
+    return True
 
 
 def _whole(cells: Measured) -> tuple[NDArray[Any], NDArray[np.bool_]]:
     """The values in one array, and which of them are missing."""
-    values = [piece.values for piece in cells.pieces]
+    values = [np.asarray(piece.values) for piece in cells.pieces]
     missing = np.concatenate([piece.missing() for piece in cells.pieces])
     return values[0] if len(values) == 1 else np.concatenate(values), missing
 

@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlr._errors import listing
-from fastlr._inputs.arrays import is_tabular
-from fastlr._inputs.cells import Cells, are_equal
-from fastlr._inputs.libraries import read_cells, read_labels
+from fastlr._extras import require
+from fastlr._inputs.arrays import is_tabular, speaks_arrow
+from fastlr._inputs.cells import Cells, Coded
+from fastlr._inputs.libraries import PANDAS_TYPES, Stored, read_cells, read_labels
 
 UNNAMED = "x0"
 
@@ -34,6 +35,17 @@ class Table(NamedTuple):
     named: bool = True
     reserved: tuple[str, ...] = ()
     """Columns that another argument has named, and that are not features by default."""
+    index_columns: tuple[str, ...] = ()
+    """Those that the metadata lists as the index of a pandas frame."""
+    unordered: tuple[str, ...] = ()
+    """Categoricals whose order nobody chose."""
+
+    def is_index(self, name: str) -> bool:
+        """Whether a column holds a pandas index. One without a name shows even without metadata."""
+        return name in self.index_columns or name.startswith("__index_level_")
+
+    def unclaimed(self) -> list[str]:
+        return [n for n in self.getters if n not in self.reserved and not self.is_index(n)]
 
     def place(self, name: str) -> str:
         return f"Column {name!r} of {self.argument}" if self.named else self.argument
@@ -42,6 +54,8 @@ class Table(NamedTuple):
         cells = (read_labels if as_labels else read_cells)(self.getters[name](), self.place(name))
         if cells.rows != self.rows:
             raise ValueError(f"{self.place(name)} has {cells.rows} rows, not {self.rows}.")
+        if name in self.unordered and isinstance(cells, Coded):
+            return cells._replace(declared=False)
         return cells
 
     def require(self, names: Sequence[str], purpose: str) -> None:
@@ -71,30 +85,65 @@ def open_table(data: Any, argument: str) -> Table:
 
     data = nw.to_native(data, pass_through=True)
     if hasattr(data, "__dask_graph__"):
-        data = data.compute()
+        return open_partition(data.compute(), argument, unordered_categories(data))
     if hasattr(data, "set_levels"):  # a MultiIndex
         data = data.to_frame(index=False)
-    arrow = sys.modules.get("pyarrow")
-    if arrow and isinstance(data, arrow.Array | arrow.ChunkedArray):
-        return one_column(data, argument)
-    if arrow and isinstance(data, arrow.RecordBatch | arrow.RecordBatchReader):
-        data = arrow.table(data)
-    if nw.dependencies.is_pandas_dataframe(data) or nw.dependencies.is_pyarrow_table(data):
-        _check_unique(data.columns if hasattr(data, "iloc") else data.column_names, argument)
-    frame = nw.from_native(data, allow_series=True, pass_through=True)
-    if isinstance(frame, nw.Series):
-        return one_column(data, argument, frame.name, nw.maybe_get_index(frame))
-    if isinstance(frame, nw.LazyFrame):
-        frame = frame.collect()
-    elif not isinstance(frame, nw.DataFrame):
-        if not hasattr(data, "__arrow_c_stream__"):
-            return one_column(data, argument, getattr(data, "name", None))
-        frame = nw.from_arrow(data, backend="pyarrow")
-    native = frame.to_native()
-    getters = {str(name): partial(native.__getitem__, name) for name in frame.columns}
-    # Arrow and Parquet keep the index of a pandas frame in such columns.
-    hidden = tuple(name for name in getters if name.startswith("__index_level_"))
-    return Table(argument, dict(getters), len(frame), nw.maybe_get_index(frame), reserved=hidden)
+    if (arrow := sys.modules.get("pyarrow")) and isinstance(data, arrow.Array | arrow.ChunkedArray):
+        # No public attribute has the name of a table's column.
+        return one_column(data, argument, getattr(data, "_name", None))
+    if arrow and isinstance(data, arrow.Table | arrow.RecordBatch | arrow.RecordBatchReader):
+        return _from_arrow(arrow.table(data), argument)
+    if nw.dependencies.is_pandas_dataframe(data):
+        _check_unique(data.columns, argument)
+    if not hasattr(data, "fetchall"):  # narwhals knows DuckDB, but not all of its types
+        frame = nw.from_native(data, allow_series=True, pass_through=True)
+        if isinstance(frame, nw.Series):
+            return one_column(data, argument, frame.name, nw.maybe_get_index(frame))
+        if isinstance(frame, nw.LazyFrame):
+            return open_table(frame.collect(), argument)
+        if isinstance(frame, nw.DataFrame):
+            getters = {str(name): partial(data.__getitem__, name) for name in frame.columns}
+            return Table(argument, dict(getters), len(frame), nw.maybe_get_index(frame))
+    if speaks_arrow(data):
+        return open_table(import_arrow(data), argument)
+    return one_column(data, argument, getattr(data, "name", None))
+
+
+def import_arrow(data: Any) -> Any:
+    """What an object exports to Arrow: a batch or a reader of batches, or else a column."""
+    arrow = require("pyarrow", extra="arrow")
+    stream = hasattr(data, "__arrow_c_stream__")
+    try:
+        return arrow.RecordBatchReader.from_stream(data) if stream else arrow.record_batch(data)
+    except arrow.ArrowInvalid:  # it has no fields
+        return arrow.chunked_array(data) if stream else arrow.array(data)
+
+
+def _from_arrow(table: Any, argument: str) -> Table:
+    def column(place: int) -> Any:
+        # Until pandas has registered its types, Arrow leaves their names in the metadata.
+        notes = table.field(place).metadata or {}
+        if (name := notes.get(b"ARROW:extension:name", b"").decode()) in PANDAS_TYPES:
+            return Stored(table[place], name, notes[b"ARROW:extension:metadata"])
+        return table[place]
+
+    _check_unique(table.column_names, argument)
+    getters = {name: partial(column, place) for place, name in enumerate(table.column_names)}
+    index = (table.schema.pandas_metadata or {}).get("index_columns", ())
+    return Table(argument, dict(getters), len(table), index_columns=tuple(map(str, index)))
+
+
+def unordered_categories(lazy: Any) -> tuple[str, ...]:
+    """The categoricals of a Dask frame whose order comes from the rows, and so means nothing."""
+    if not hasattr(lazy, "divisions"):
+        return ()
+    frame = lazy.to_frame(UNNAMED if lazy.name is None else lazy.name) if lazy.ndim == 1 else lazy
+    loose = {n: kind for n, kind in frame.dtypes.items() if kind == "category" and not kind.ordered}
+    return tuple(str(n) for n in loose if loose[n].categories.empty or not frame[n].cat.known)
+
+
+def open_partition(rows: Any, argument: str, unordered: tuple[str, ...]) -> Table:
+    return open_table(rows, argument)._replace(unordered=unordered)
 
 
 def one_column(column: Any, argument: str, name: Any = None, index: Any = None) -> Table:
@@ -108,6 +157,9 @@ def _from_mapping(columns: Mapping[Any, Any], argument: str) -> Table:
     _check_unique(columns, argument)
     lists = {str(name): [cell] if _is_single(cell) else cell for name, cell in columns.items()}
     indexes = {f"{argument}[{name!r}]": _index_of(cell) for name, cell in lists.items()}
+    for name, cell in lists.items():
+        if is_tabular(cell) and (inner := open_table(cell, argument)).flat:
+            (lists[name],) = (get() for get in inner.getters.values())
     check_indexes(indexes)
     index = next((index for index in indexes.values() if index is not None), None)
     getters = {name: partial(lists.__getitem__, name) for name in lists}
@@ -115,7 +167,7 @@ def _from_mapping(columns: Mapping[Any, Any], argument: str) -> Table:
 
 
 def _is_single(value: Any) -> bool:
-    return isinstance(value, str | bytes) or not isinstance(value, Iterable)
+    return isinstance(value, str | bytes) or not (isinstance(value, Iterable) or is_tabular(value))
 
 
 def _check_unique(names: Iterable[Any], argument: str) -> None:
@@ -140,14 +192,6 @@ def read_features(features: Any) -> list[str]:
     return names
 
 
-def copies_among(X: Table, other: Any) -> tuple[str, ...]:
-    """The columns that `other` shares with X, in name and in values, without having named them."""
-    if X.flat or not isinstance(other, Table) or not other.named or other.rows != X.rows:
-        return ()
-    shared = (name for name in other.getters if name in X.getters and name not in X.reserved)
-    return tuple(name for name in shared if are_equal(X.cells(name), other.cells(name)))
-
-
 def resolve(given: Any, argument: str, X: Any) -> Any:
     """An argument beside X as a `Table` if it names columns or is tabular, and else as it was."""
     if isinstance(X, Table) and not X.flat:
@@ -162,7 +206,12 @@ def resolve(given: Any, argument: str, X: Any) -> Any:
             return Table(argument, getters, X.rows, flat=single, reserved=tuple(names))
     elif isinstance(given, str):
         raise TypeError(f"{argument}={given!r} names a column, but X is not a table.")
-    return open_table(given, argument) if is_tabular(given) else given
+    if not is_tabular(given):
+        return given
+    table = open_table(given, argument)
+    if table.flat:
+        return table
+    return table._replace(getters={n: g for n, g in table.getters.items() if not table.is_index(n)})
 
 
 def _are_names(given: Any, X: Table) -> bool:

@@ -47,7 +47,7 @@ def _from_array(labels: Any, argument: str) -> Table:
 
 
 def _is_column(value: Any) -> bool:
-    return isinstance(value, np.ndarray) or is_tabular(value)
+    return getattr(value, "ndim", 0) > 0 or is_tabular(value)
 
 
 def encode_labels(

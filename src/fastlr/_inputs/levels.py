@@ -2,36 +2,22 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
-from itertools import filterfalse, islice
 from numbers import Real
 from typing import TYPE_CHECKING, Any
-from unicodedata import normalize
 
 import numpy as np
 
 from fastlr._errors import listing
 from fastlr._inputs.cells import as_quantities, is_null
 from fastlr._inputs.frames import as_names
+from fastlr._inputs.mistakes import check_whole
 from fastlr._inputs.terms import MOST_TERMS, polynomial_factors
 from fastlr._types import Column, Level, Schema
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
-
-# A number as a spreadsheet may write it: 1,234.5 or 1 234,5 or $12 or (12) or 12% or 1e-3.
-_NUMBER = re.compile(
-    r"[-+−(\s$€£¥']*[.,]?\d[\d.,'\u2019\s]*(?:[eE][-+]?\d+)?[-)%\s$€£¥]*",
-)
-_INVISIBLE = re.compile("[\0\xad\u200b\u200e\u200f\u2060\ufeff]")
-# Fewer levels than these say too little about what a column is.
-FEWEST_NUMBERS = 10
-_FEWEST_IDENTIFIERS = 5
-# With fewer levels, a stream may just be too short so far to repeat them.
-FEWEST_IDENTIFIERS_IN_STREAM = 2_000
-_MOST_EXAMINED = 10_000
 
 
 def as_levels(values: Any) -> list[Level]:
@@ -58,19 +44,38 @@ def _as_level(value: Any) -> Level:
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
-def is_number(value: Any) -> bool:
-    """Whether it is a number, or text that spells one."""
-    return _NUMBER.fullmatch(str(value)[:100]) is not None
-
-
 def is_blank(level: Level) -> bool:
     return isinstance(level, str) and not level.strip()
 
 
-def in_order(levels: Iterable[Level], declared: Sequence[Level] = ()) -> tuple[Level, ...]:
-    """Those in `declared` first, then numbers, then text."""
+def named_as(known: Sequence[Level], levels: Sequence[Level], column: str) -> list[Level]:
+    """Each level, or the known or earlier one of its name: a reader may give 2, and later "2"."""
+    held = set(known)
+    new = [level for level in levels if level not in held]
+    for texts, others in (new, known), (known, new):
+        numbers = {other: other for other in others if type(other) is not str}
+        for text in texts if numbers else ():
+            if type(text) is str and str(number := numbers.get(_parsed(text), text)) != text:
+                raise ValueError(
+                    f"Column {column!r} has the text {text!r} in some rows and the value {number} "
+                    f"in others, which may be one level. Have the reader give it one type."
+                )
+    names = {str(level): level for level in known}
+    return [level if level in held else names.setdefault(str(level), level) for level in levels]
+
+
+def _parsed(text: str) -> Level:
+    try:
+        return float(text)
+    except ValueError:
+        return {"true": True, "false": False}.get(text.lower(), text)
+
+
+def in_order(levels: Sequence[Level], declared: Sequence[Level] = ()) -> tuple[Level, ...]:
+    """Those in `declared` first, then the rest: by value, or by name if any level is text."""
     places = {level: place for place, level in enumerate(declared)}
-    return tuple(sorted(levels, key=lambda v: (places.get(v, len(places)), type(v) is str, v)))
+    text = str in map(type, levels)
+    return tuple(sorted(levels, key=lambda v: (places.get(v, len(places)), str(v) if text else v)))
 
 
 def read_categories(categories: Any) -> dict[str, tuple[Level, ...] | None]:
@@ -87,7 +92,7 @@ def read_categories(categories: Any) -> dict[str, tuple[Level, ...] | None]:
             )
         values = given.to_pylist() if hasattr(given, "to_pylist") else list(given)
         levels = tuple(as_levels(values))
-        if not levels or any(map(is_null, values)) or len(set(levels)) < len(levels):
+        if not levels or any(map(is_null, values)) or _repeat(levels):
             raise ValueError(
                 f"categories[{name!r}] must list each level once, and no missing value, "
                 f"but is {values!r:.200}."
@@ -96,51 +101,8 @@ def read_categories(categories: Any) -> dict[str, tuple[Level, ...] | None]:
     return chosen
 
 
-def check_not_numbers(column: Column, counts: Mapping[Level, int] | None = None) -> None:
-    """Refuse text that is mostly numbers: by rows if `counts` has them, and else by levels."""
-    if column.origin != "text":
-        return
-    sample = column.levels[:: 1 + len(column.levels) // _MOST_EXAMINED]
-    numbers = dict.fromkeys(filter(is_number, sample))
-    mostly = 2 * len(numbers) > len(sample)
-    if counts is not None:
-        mostly &= len(numbers) >= FEWEST_NUMBERS
-        mostly |= 2 * sum(map(counts.__getitem__, numbers)) > sum(map(counts.__getitem__, sample))
-    if mostly:
-        example = next(iter(numbers))
-        others = list(islice(filterfalse(is_number, column.levels), 3))
-        raise ValueError(
-            f"Column {column.name!r} is text, but its values are mostly numbers, such as "
-            f"{example!r}{f', apart from {listing(others)}' if others else ''}. The file may "
-            f"have been misread: check its decimal mark, its thousands separator and how it marks "
-            f"missing values. If these are labels, pass categories=[{column.name!r}]."
-        )
-
-
-def check_not_identifier(column: Column, rows: int) -> None:
-    count = len(column.levels)
-    if column.origin in ("text", "type") and count >= _FEWEST_IDENTIFIERS and count > 0.8 * rows:
-        raise ValueError(
-            f"Column {column.name!r} has {count:,} levels in {rows:,} rows, so it looks like an "
-            f"identifier. Leave it out with features=, convert it if it holds dates or numbers, "
-            f"or pass categories=[{column.name!r}] to fit a term for each level."
-        )
-
-
-def check_padding(column: Column) -> None:
-    stripped: dict[str, Level] = {}
-    for level in column.levels if column.origin in ("text", "type") else ():
-        twin = stripped.setdefault(_appearance(level), level)
-        if twin != level:
-            raise ValueError(
-                f"Column {column.name!r} has the levels {twin!r} and {level!r}, which differ only "
-                f"in how they are written. Make them the same, or pass "
-                f"categories=[{column.name!r}] to keep them apart."
-            )
-
-
-def _appearance(level: Level) -> str:
-    return " ".join(normalize("NFC", _INVISIBLE.sub("", str(level))).split())
+def _repeat(levels: Sequence[Level]) -> bool:
+    return min(len(set(levels)), len(set(map(str, levels)))) < len(levels)
 
 
 def table_schema(columns: Sequence[Column], degree: int) -> Schema:
@@ -171,14 +133,22 @@ def settle(schema: Schema, intercept: bool, rows: int | None = None) -> Schema:
     for column in schema.columns:
         if column.kind == "labels":
             if rows is not None:
-                check_not_numbers(column)
-                check_not_identifier(column, rows)
-            check_padding(column)
+                check_whole(column, rows, schema.counts[column.name] if schema.counts else None)
             levels = in_order(column.levels, column.declared)
             column = column._replace(levels=levels, declared=(), base=spanned and len(levels) > 1)
             spanned = True
         columns.append(column)
     return _with_columns(schema, columns)
+
+
+def named_like(first: Schema, second: Schema) -> Schema:
+    """`second`, where each level that has the name of one of `first` is that one."""
+    known = {column.name: column.levels for column in first.columns}
+    columns = tuple(
+        c._replace(levels=tuple(named_as(known.get(c.name, ()), c.levels, c.name)))
+        for c in second.columns
+    )
+    return second if columns == second.columns else _with_columns(second, columns)
 
 
 def unite(first: Schema, second: Schema) -> Schema:
@@ -238,5 +208,8 @@ def _feature_keys(schema: Schema) -> list[tuple[str, Level | None]]:
 
 
 def _with_columns(schema: Schema, columns: Sequence[Column]) -> Schema:
+    for column in columns:
+        if _repeat(column.levels):  # as a saved stream may hold
+            raise ValueError(f"Column {column.name!r} has two levels of one name.")
     changed = table_schema(columns, schema.degree)
     return changed._replace(targets=schema.targets, weights=schema.weights)

@@ -2,18 +2,39 @@
 
 from __future__ import annotations
 
+import json
 import sys
 from collections.abc import Iterator
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from fastlr._algebra.rows import spans
-from fastlr._inputs.cells import Cells, Coded, Measured, Piece, as_measured, is_null, recode
+from fastlr._inputs.arrays import plain_array
+from fastlr._inputs.cells import (
+    Cells,
+    Coded,
+    Measured,
+    Piece,
+    as_coded,
+    as_measured,
+    is_null,
+    recode,
+)
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+PANDAS_TYPES = "pandas.period", "pandas.interval"
+
+
+class Stored(NamedTuple):
+    """A column of one of `PANDAS_TYPES`, as Arrow or Polars stores it."""
+
+    storage: Any
+    type_name: str
+    options: str | bytes
 
 
 def read_cells(column: Any, place: str) -> Cells:
@@ -28,13 +49,15 @@ def read_cells(column: Any, place: str) -> Cells:
             cells = _from_polars(column, polars)
         elif arrow and isinstance(column, arrow.Array | arrow.ChunkedArray):
             cells = _from_arrow(column, arrow)
+        elif isinstance(column, Stored):
+            cells = _from_stored(column)
         else:
             cells = _from_numpy(column)
         # Python objects say what they are only one by one.
         if isinstance(cells, Coded) and not cells.categorical:
             return as_measured(cells) or cells
         return cells
-    except (TypeError, OverflowError) as error:
+    except (TypeError, OverflowError, NotImplementedError) as error:
         raise TypeError(f"{place} is not a column of numbers, dates or labels: {error}.") from None
 
 
@@ -47,7 +70,7 @@ def read_labels(column: Any, place: str) -> Cells:
     rounded = [piece.values for piece in cells.pieces if piece.values.dtype.kind == "f"]
     if not any((abs(values) >= 2**53).any() for values in rounded):
         return cells
-    return _from_objects(column.to_pylist() if hasattr(column, "to_pylist") else list(column))
+    return _from_objects(_as_list(column))
 
 
 def _blocks(*chunks: Any) -> Iterator[Any]:
@@ -65,7 +88,7 @@ def _joined(parts: Any, **flags: bool) -> Coded:
 
 
 def _from_numpy(column: Any) -> Cells:
-    array = np.asarray(column)
+    array = plain_array(column)
     if array.ndim != 1:
         raise TypeError(f"it has shape {array.shape}")
     mask = np.ma.getmaskarray(column) if np.ma.isMaskedArray(column) else None
@@ -97,18 +120,41 @@ def _from_pandas(array: Any, pandas: Any) -> Cells:
     if isinstance(array, nullable):
         # No public method views these two.
         return Measured([Piece(array._data, array._mask if array._mask.any() else None)])
-    if dtype.kind in "biufcMm":
+    if isinstance(dtype, pandas.SparseDtype) and dtype.kind in "biuf" and dtype.fill_value in {0}:
+        return Measured([Piece(array)])
+    if dtype.kind in "biufcMmV":
         return _from_numpy(np.asarray(array))
     inexact = "floating", "mixed-integer-float", "decimal"
     if dtype.name == "object" and pandas.api.types.infer_dtype(np.asarray(array)) in inexact:
         return Measured([Piece(array.to_numpy(na_value=np.nan).astype(float))])
     blocks = (block.factorize() for block in _blocks(array))
     parts = ((codes, values.tolist()) for codes, values in blocks)
-    return _joined(parts, categorical=isinstance(dtype, pandas.PeriodDtype))
+    return _joined(parts, categorical=isinstance(dtype, pandas.PeriodDtype | pandas.IntervalDtype))
+
+
+def _from_stored(column: Stored) -> Coded:
+    """The labels that pandas gives."""
+    if not (pandas := sys.modules.get("pandas")):
+        raise TypeError(f"its type is {column.type_name}, so import pandas first")
+    options = json.loads(column.options)
+    if column.type_name == "pandas.period":
+        codes, ordinals, *_ = as_coded(read_cells(column.storage, column.type_name))
+        values = [pandas.Period(ordinal=int(n), freq=options["freq"]) for n in ordinals]
+    else:
+        pairs = [ends and tuple(ends.values()) for ends in _as_list(column.storage)]
+        codes, distinct, *_ = _from_objects(pairs)
+        values = [pandas.Interval(*ends, options["closed"]) for ends in distinct]
+    return Coded(codes, values, categorical=True)
+
+
+def _as_list(column: Any) -> Any:
+    return column.to_pylist() if hasattr(column, "to_pylist") else list(column)
 
 
 def _from_polars(series: Any, polars: Any) -> Cells:
-    dtype = series.dtype
+    series, dtype = series.alias(""), series.dtype  # Polars takes a name like ^x$ for a pattern
+    if hasattr(dtype, "ext_name") and dtype.ext_name() in PANDAS_TYPES:
+        return _from_stored(Stored(series.ext.storage(), dtype.ext_name(), dtype.ext_metadata()))
     if dtype.is_nested():
         raise TypeError(f"its type is {dtype}")
     if dtype in (polars.String, polars.Categorical, polars.Enum):
@@ -151,7 +197,16 @@ def _from_arrow(column: Any, arrow: Any) -> Cells:
         # The order of an unordered dictionary is an accident of the rows.
         parts = map(_dictionary, _blocks(*chunks))
         return _joined(parts, categorical=True, declared=kind.ordered)
-    if types.is_nested(kind) or types.is_interval(kind):
+    if types.is_run_end_encoded(kind):
+        import pyarrow.compute
+
+        return _from_arrow(pyarrow.compute.run_end_decode(column), arrow)
+    if types.is_interval(kind):
+        return _from_intervals(arrow.concat_arrays(chunks))
+    if getattr(kind, "extension_name", None) in PANDAS_TYPES:
+        storage = arrow.chunked_array([chunk.storage for chunk in chunks])
+        return _from_stored(Stored(storage, kind.extension_name, kind.__arrow_ext_serialize__()))
+    if types.is_nested(kind):
         raise TypeError(f"its type is {kind}")
     if types.is_decimal(kind):
         # Arrow's direct cast is not correctly rounded.
@@ -165,8 +220,22 @@ def _from_arrow(column: Any, arrow: Any) -> Cells:
     return Measured(list(map(_arrow_piece, chunks)), getattr(kind, "tz", None) is not None)
 
 
+def _from_intervals(array: Any) -> Measured:
+    """Arrow's months, days and nanoseconds, which is how DuckDB gives a duration."""
+    fields = np.frombuffer(array.buffers()[1], "i4,i4,m8[ns]", len(array), 16 * array.offset)
+    missing = array.is_null().to_numpy(zero_copy_only=False)
+    if (months := (fields["f0"] != 0) & ~missing).any():
+        raise TypeError(f"row {months.argmax()} has months, which have no fixed length")
+    coarse = fields["f2"].astype("m8[us]")  # which reaches past 292 years
+    rest = coarse if ((coarse == fields["f2"]) | missing).all() else fields["f2"]
+    return Measured([Piece(np.where(missing, 0, fields["f1"]).astype("m8[D]") + rest, missing)])
+
+
 def _dictionary(chunk: Any) -> tuple[NDArray[Any], list[Any]]:
     codes = chunk.indices.cast("int64").fill_null(-1) if chunk.null_count else chunk.indices
+    if getattr(chunk.type.value_type, "extension_name", None) in PANDAS_TYPES:
+        places, values, *_ = as_coded(read_cells(chunk.dictionary, "its dictionary"))
+        return recode(codes.to_numpy(), places), values
     return codes.to_numpy(), chunk.dictionary.to_pylist()
 
 

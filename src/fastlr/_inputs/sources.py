@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -36,6 +38,8 @@ class LevelCounts(NamedTuple):
     """Per value of a category, among the rows that are present."""
 
     counts: NDArray[np.int64]
+    by_name: Counter[str]
+    """The counts that are not zero."""
     rows: Design | None
     """A design that knows which rows are present, unless all are."""
 
@@ -46,22 +50,23 @@ def count_levels(cells: Mapping[str, Cells], sides: Sides) -> dict[str, LevelCou
         return {}
     probe = None
     if sides.drop_missing or sides.weights is not None:
-        sources = [
-            source
+        parts = [
+            Source(column.codes, (column.rows, 1), Layout.LEVELS)
+            if isinstance(column, Coded)
+            else column
             for column in cells.values()
-            for source in (
-                [Source(column.codes, (column.rows, 1), Layout.LEVELS)]
-                if isinstance(column, Coded)
-                else column.sources()
-            )
         ]
-        probe = sides.design(sources, Schema(len(cells)), True)
+        probe = sides.design(_joined(parts), Schema(len(cells)), True)
     counts = {name: np.zeros(len(column.values) + 1, np.int64) for name, column in coded.items()}
     for block, present in _blocks(probe, next(iter(coded.values())).rows):
         for name, column in coded.items():
             codes = column.codes[block][present].astype(np.intp) + 1
             counts[name] += np.bincount(codes, minlength=len(counts[name]))
-    return {name: LevelCounts(count[1:], probe) for name, count in counts.items()}
+    found = {}
+    for name, count in counts.items():
+        pairs = zip(coded[name].values, count[1:].tolist(), strict=True)
+        found[name] = LevelCounts(count[1:], Counter({str(v): n for v, n in pairs if n}), probe)
+    return found
 
 
 def _blocks(probe: Design | None, rows: int) -> Iterator[tuple[slice, Any]]:
@@ -76,11 +81,11 @@ def feature_sources(
     tallies: Mapping[str, LevelCounts],
     unseen: str,
 ) -> list[Source]:
-    sources = []
+    parts: list[Measured | Source] = []
     for column in columns:
         held = cells[column.name]
         if isinstance(held, Measured):
-            sources += held.sources()
+            parts.append(held)
             continue
         places = {level: place for place, level in enumerate(column.levels)}
         new_codes = np.array([places.get(value, -1) for value in held.values], np.int64)
@@ -90,8 +95,39 @@ def feature_sources(
         # What remains unknown is in absent rows. As missing, it would count as dropped.
         codes = recode(held.codes, new_codes.clip(0))
         shape = (held.rows, len(column.levels) - column.base)
-        sources.append(Source(codes, shape, Layout.LEVELS, first_level=int(column.base)))
+        parts.append(Source(codes, shape, Layout.LEVELS, first_level=int(column.base)))
+    return _joined(parts)
+
+
+def _joined(parts: Sequence[Measured | Source]) -> list[Source]:
+    """The sources of these columns, with one for each run of sparse ones."""
+    sources = []
+    for sparse, run in groupby(parts, _stays_sparse):
+        if sparse:
+            sources.append(_csc([p.pieces[0].values for p in run if isinstance(p, Measured)]))
+            continue
+        for part in run:
+            sources += part.sources() if isinstance(part, Measured) else [part]
     return _side_by_side(sources)
+
+
+def _stays_sparse(part: Measured | Source) -> bool:
+    """Not with integers that the common type of a run might round."""
+    stored = (
+        getattr(part.pieces[0].values, "sp_values", None) if isinstance(part, Measured) else None
+    )
+    return stored is not None and (stored.dtype.kind == "f" or not (abs(stored) >= 2**53).any())
+
+
+def _csc(arrays: list[Any]) -> Source:
+    values = np.concatenate([array.sp_values for array in arrays])
+    rows = [array.sp_index.to_int_index().indices for array in arrays]
+    dtype = np.int32 if len(values) < 2**31 else np.int64
+    starts = np.cumsum([0, *map(len, rows)], dtype=dtype)
+    shape = len(arrays[0]), len(arrays)
+    return Source(
+        values, shape, Layout.CSC, starts=starts, indices=np.concatenate(rows, dtype=dtype)
+    )
 
 
 def _side_by_side(sources: list[Source]) -> list[Source]:

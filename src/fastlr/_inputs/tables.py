@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from fastlr._errors import NoRowsError, listing
 from fastlr._fastlr import Design
-from fastlr._inputs import levels
+from fastlr._inputs import levels, mistakes
 from fastlr._inputs.arrays import (
     is_tabular,
     read_by_position,
@@ -18,10 +20,19 @@ from fastlr._inputs.arrays import (
     read_weights,
     width_of,
 )
-from fastlr._inputs.cells import Cells, Coded, Measured, Piece, as_coded, as_measured, recode
+from fastlr._inputs.cells import (
+    Cells,
+    Coded,
+    Measured,
+    Piece,
+    are_equal,
+    as_coded,
+    as_measured,
+    recode,
+)
 from fastlr._inputs.frames import (
+    UNNAMED,
     Table,
-    copies_among,
     one_column,
     open_table,
     read_features,
@@ -31,6 +42,11 @@ from fastlr._inputs.frames import (
 from fastlr._inputs.sources import LevelCounts, Sides, count_levels, feature_sources
 from fastlr._inputs.terms import array_schema
 from fastlr._types import Column, Columns, Level, Schema
+
+# What Arrow and Polars, pandas and DuckDB call a column of a CSV file that has no name.
+_NAMELESS = re.compile(r"\s*|Unnamed: \d+(\.\d+)?|(?P<duckdb>column0+)")
+# In a shorter batch, a feature may well equal y by chance.
+_FEWEST_COPIED = 20
 
 
 def read_table(
@@ -58,19 +74,26 @@ def read_table(
 
     chosen = levels.read_categories(categories)
     before = {column.name: column for column in known.columns} if known else {}
-    if features is None and not as_given:
-        # As in fit(table, table["y"]), where a perfect fit of y to itself would help nobody.
-        copies = [name for name in copies_among(X, y) if name not in before]
-        X = X._replace(reserved=(*X.reserved, *copies))
     names = _feature_names(X, y, features, chosen)
-    if before:
-        X.require(list(before), "earlier batches have")
-        if new := [name for name in names if name not in before]:
-            raise ValueError(f"X has the column {listing(new)}, which earlier batches lack.")
-        names = list(before)
+    X.require(list(before), "earlier batches have")
     if not X.rows:
         raise NoRowsError("X has no rows.")
+    names = list(dict.fromkeys([*before, *names]))
     cells = {name: _read_feature(X, name, before.get(name), chosen) for name in names}
+    if features is None and not X.flat:
+        free = {n: column for n, column in cells.items() if n not in before and n not in chosen}
+        spare = [name for name, column in free.items() if _are_row_numbers(X, name, column)]
+        spare += [] if as_given else _copies(free, y, sides.y, batch, len(names) - len(spare))
+        X = X._replace(reserved=(*X.reserved, *spare))
+        cells = {name: column for name, column in cells.items() if name not in spare}
+    if not (names := list(cells)):
+        others = f" besides {listing(X.reserved)}" if X.reserved else ""
+        raise ValueError(f"X has no columns{others}." if features is None else "features is empty.")
+    if before and (new := names[len(before) :]):
+        raise ValueError(
+            f"X has the column {listing(new)}, which earlier batches lack or left out. "
+            f"Name the columns to use in features."
+        )
     if drop_missing and not batch and (blank := [name for name in names if cells[name].blank]):
         raise NoRowsError(f"No rows are left: X has no values in {listing(blank)}.")
     counts = count_levels(cells, sides)
@@ -81,7 +104,9 @@ def read_table(
     found = [c._replace(levels=("",)) if c.kind == "labels" and not c.levels else c for c in found]
     schema = known if known and tuple(found) == known.columns else None
     schema = schema or levels.table_schema(found, degree)
-    if not batch:
+    if batch:
+        schema = schema._replace(counts={name: tally.by_name for name, tally in counts.items()})
+    else:
         schema = levels.settle(schema, intercept)
     sources = feature_sources(schema.columns, cells, counts, "categories does not list")
     if not X.named and found[0].kind == "numbers":
@@ -114,7 +139,7 @@ def read_table_like(
             )
         return sides.design(read_by_position(schema, X), schema, intercept)
     if not names:
-        names = [name for name in X.getters if name not in X.reserved]
+        names = X.unclaimed()
         if len(names) != schema.width:
             raise ValueError(f"X has {len(names)} columns, but the fit has {schema.width}.")
         columns = [Column(name) for name in names]
@@ -167,16 +192,39 @@ def _read_side(given: Any, argument: str) -> Columns:
 def _feature_names(X: Table, y: Any, features: Any, chosen: Mapping[str, Any]) -> list[str]:
     X.require(list(chosen), "categories names")
     if features is None:
-        names = [name for name in X.getters if name not in X.reserved]
+        X = X._replace(index_columns=tuple(set(X.index_columns) - set(chosen)))
+        names = X.unclaimed()
     else:
         names = read_features(features)
         X.require(names, "features names")
         if isinstance(y, Table) and (both := [name for name in names if name in y.reserved]):
             raise ValueError(f"{listing(both)} is named both in y and in features.")
-    if not names:
-        others = f" besides {listing(X.reserved)}" if X.reserved else ""
-        raise ValueError(f"X has no columns{others}." if features is None else "features is empty.")
     return names
+
+
+def _are_row_numbers(X: Table, name: str, cells: Cells) -> bool:
+    """Whether a column has no name in its file, and holds distinct integers if anything."""
+    nameless = _NAMELESS.fullmatch(name)
+    # Without a header, DuckDB numbers all the columns so.
+    if not nameless or (nameless["duckdb"] and f"{name[:-1]}1" in X.getters):
+        return False
+    if not isinstance(cells, Measured) or cells.kind != "numbers":
+        return cells.blank
+    codes, values, *_ = as_coded(cells)
+    return len(values) == (codes >= 0).sum() and bool((values == values.round()).all())
+
+
+def _copies(cells: Mapping[str, Cells], y: Any, read: Any, batch: bool, width: int) -> list[str]:
+    """The columns that y repeats, as in fit(table, table["y"]), which would fit y to itself."""
+    if isinstance(y, Table) and y.named:
+        return [n for n in y.getters if n in cells and are_equal(cells[n], y.cells(n))]
+    if isinstance(read, np.ndarray) and read.ndim == 1:
+        y = one_column(read, "y")
+    if not isinstance(y, Table) or width == 1 or (batch and y.rows < _FEWEST_COPIED):
+        return []
+    target = y.cells(UNNAMED)
+    copies = [name for name in cells if are_equal(cells[name], target)]
+    return copies if copies and len(as_coded(target).values) > 1 else []
 
 
 def _read_feature(X: Table, name: str, known: Column | None, chosen: Mapping[str, Any]) -> Cells:
@@ -192,9 +240,9 @@ def _read_feature(X: Table, name: str, known: Column | None, chosen: Mapping[str
     if isinstance(cells, Measured) and not known and name not in chosen:
         return cells
     coded = as_coded(cells)
-    values = levels.as_levels(coded.values)
-    # Some readers give an empty field as null and others as empty text.
     listed = known.levels if known else chosen.get(name) or ()
+    values = levels.named_as(listed, levels.as_levels(coded.values), name)
+    # Some readers give an empty field as null and others as empty text.
     blanks = {level for level in values if levels.is_blank(level) and level not in listed}
     distinct = {v: i for i, v in enumerate(dict.fromkeys(v for v in values if v not in blanks))}
     if len(distinct) < len(values):
@@ -213,7 +261,7 @@ def _quantities(table: Table, name: str, cells: Cells, needed: str) -> Measured:
     measured = as_measured(cells)
     if measured is None:
         assert isinstance(cells, Coded)
-        odd = [code for code, value in enumerate(cells.values) if not levels.is_number(value)]
+        odd = [code for code, value in enumerate(cells.values) if not mistakes.is_number(value)]
         held = np.isin(cells.codes, odd) if odd else cells.codes >= 0
         row = int(np.argmax(held))
         raise TypeError(
@@ -235,17 +283,16 @@ def _describe(
     if listed := chosen.get(name):
         return Column(name, "labels", listed, declared=listed, origin="option")
     assert tally is not None
-    counts = {v: n for v, n in zip(cells.values, tally.counts.tolist(), strict=True) if n}
     declared = tuple(cells.values) if cells.declared else ()
     column = Column(
         name,
         "labels",
-        tuple(counts),
+        tuple(compress(cells.values, tally.counts)),
         declared=() if declared == levels.in_order(declared) else declared,
         origin="option" if name in chosen else "type" if cells.categorical else "text",
     )
-    if not batch or len(counts) >= levels.FEWEST_NUMBERS:
-        levels.check_not_numbers(column, counts)
-    if not batch or len(counts) >= levels.FEWEST_IDENTIFIERS_IN_STREAM:
-        levels.check_not_identifier(column, sum(counts.values()))
+    if batch:
+        mistakes.check_batch(column, tally.by_name)
+    else:
+        mistakes.check_whole(column, tally.by_name.total(), tally.by_name)
     return column

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from fastlr._extras import require
 from fastlr._inputs import read_ridge
-from fastlr._inputs.arrays import is_tabular
+from fastlr._inputs.arrays import is_tabular, speaks_arrow
 from fastlr._model import Fit
 from fastlr._progress import progress_bar
 from fastlr._stream.accumulator import Accumulator
@@ -83,15 +82,20 @@ def fit_batches(
 
 
 def _as_batches(source: Any) -> Any:
-    if hasattr(source, "__dask_graph__"):
+    if hasattr(source, "npartitions"):
         raise TypeError("batches is a Dask collection. Pass it to fastlr.dask.fit.")
     for method in ("to_batches", "iter_batches", "collect_batches"):  # pyarrow and Polars
         if hasattr(type(source), method):
             return getattr(source, method)()
     if isinstance(source, Mapping) or hasattr(source, "iloc") or hasattr(source, "iter_slices"):
         return [source]  # a table in memory
-    if hasattr(source, "__arrow_c_stream__") and not hasattr(source, "__next__"):
-        return require("pyarrow", extra="arrow").RecordBatchReader.from_stream(source)
+    if is_tabular(source) and speaks_arrow(source) and not hasattr(source, "__next__"):
+        from fastlr._inputs.frames import import_arrow
+
+        source = import_arrow(source)
+        if not hasattr(source, "schema"):
+            raise TypeError("batches is a single column, not a table or a stream of tables.")
+        return source if hasattr(source, "__next__") else [source]
     if isinstance(source, str | bytes) or not isinstance(source, Iterable):
         raise TypeError(
             f"batches must be an iterable of (X, y) pairs or of tables, or an Arrow stream, not a "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -64,7 +65,14 @@ class Rows(NamedTuple):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Arrays that cross a network may arrive unaligned, which `Fields` mends.
-        return Rows.restore, (state.Fields(self.saved_state()),)
+        return _received, (state.Fields(self.saved_state()), self.schema.counts)
+
+    def counted(self, counts: dict[str, Counter[str]] | None) -> Rows:
+        return self._replace(schema=self.schema._replace(counts=counts))
+
+
+def _received(fields: state.Fields, counts: dict[str, Counter[str]] | None) -> Rows:
+    return Rows.restore(fields).counted(counts)
 
 
 class Tally(NamedTuple):
@@ -104,10 +112,12 @@ def combine(first: Tally, second: Tally, names: tuple[str, str]) -> Tally:
     """The tally of both. `names` are what a message calls the two, if they do not match."""
     rows = first.rows or second.rows
     if first.rows and second.rows:
-        schema = _common_schema(first.rows, second.rows, names)
+        ours, theirs = first.rows.schema.counts, second.rows.schema.counts
+        schema, later = _common_schema(first.rows, second.rows, names)
         check_system(len(schema.factors) if schema.factors is not None else schema.width)
-        moments = _fastlr.merge(_widened(first.rows, schema), _widened(second.rows, schema))
-        rows = Rows(schema, moments, first.rows.single_target)
+        moments = _fastlr.merge(_widened(first.rows, schema), _widened(later, schema))
+        counts = {name: ours[name] + theirs[name] for name in ours} if ours and theirs else None
+        rows = Rows(schema, moments, first.rows.single_target).counted(counts)
     return Tally(rows, first.dropped + second.dropped, first.batches + second.batches)
 
 
@@ -125,7 +135,9 @@ def solve(tally: Tally, options: Options, ridge: float) -> Fit:
     return Fit(solution, schema, single_target, options.missing == "drop", ridge)
 
 
-def _common_schema(first: Rows, second: Rows, names: tuple[str, str]) -> Schema:
+def _common_schema(first: Rows, second: Rows, names: tuple[str, str]) -> tuple[Schema, Rows]:
+    """The schema of both, and `second` with its levels as that schema has them."""
+
     def compare(subject: str, ours: str, theirs: str) -> None:
         if ours != theirs:
             raise ValueError(f"{subject} {theirs} in {names[1]}, but {ours} in {names[0]}.")
@@ -137,21 +149,19 @@ def _common_schema(first: Rows, second: Rows, names: tuple[str, str]) -> Schema:
     compare("X is", *("a table" if schema.columns else "an array" for schema in (a, b)))
     if not a.columns:
         compare("X has", f"{a.width} columns", f"{b.width} columns")
-        return a
     if a.columns == b.columns:
-        return a
-    from fastlr._inputs import levels
+        return a, second
+    from fastlr._inputs import levels, mistakes
 
+    b = levels.named_like(a, b)
     schema = levels.unite(a, b)
     for column in schema.columns:
-        # Waiting for the last batch, an identifier would fill the memory first.
-        if len(column.levels) >= levels.FEWEST_IDENTIFIERS_IN_STREAM:
-            levels.check_not_identifier(column, first.moments.rows + second.moments.rows)
+        mistakes.check_growth(column, first.moments.rows + second.moments.rows)
     if a.factors is not None and not first.moments.model.intercept:
         # Such products leave their first factor uncentred, so they cannot be reordered.
         orders = ([c.name for c in side.columns if c.kind != "labels"] for side in (a, b))
         compare("The order of the columns is", *map(str, orders))
-    return schema
+    return schema, second._replace(schema=b)
 
 
 def _target_shape(rows: Rows) -> str:
@@ -191,7 +201,7 @@ def _settled(whole: Schema, moments: Moments) -> tuple[Schema, Moments]:
     """The terms as `fit` has them: levels in order, and no indicator for the base."""
     from fastlr._inputs.levels import settle
 
-    schema = settle(whole, moments.model.intercept, moments.rows)
+    schema = settle(whole, moments.model.intercept, moments.rows)._replace(counts=None)
     variables, columns = _places(schema, whole, moments.model)
     return schema, moments._replace(
         model=_model_of(schema, moments.model),
