@@ -41,6 +41,7 @@ typedef struct flr_context {
     flr_fault fault;
     int (*interrupted)(void);
     double next_poll;
+    uint64_t callers_mode;     /* of floating point, which is IEEE 754's default until flr_close */
     bool serial;               /* use the calling thread alone */
     struct flr_context *outer; /* set when this is a task of a larger call, on one thread */
     int worker;

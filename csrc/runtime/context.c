@@ -1,5 +1,5 @@
-/* Scratch memory and interruption. Small requests come from the context itself, so that a small
- * fit never calls malloc. */
+/* Scratch memory, interruption and the floating-point mode of a call. Small requests come from the
+ * context itself, so that a small fit never calls malloc. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -24,6 +24,7 @@ void flr_open(flr_context *context, int (*interrupted)(void)) {
     context->status = FLR_OK;
     context->interrupted = interrupted;
     context->next_poll = 0;
+    context->callers_mode = flr_swap_float_mode(FLR_DEFAULT_MODE);
     context->serial = false;
     context->outer = NULL;
     context->kernels = flr_current_kernels();
@@ -39,8 +40,16 @@ void flr_open_within(flr_context *context, flr_context *outer, int worker) {
     context->kernels = outer->kernels;
 }
 
+/* A second time does nothing. */
+static void restore_mode(flr_context *context) {
+    if (context->callers_mode != FLR_DEFAULT_MODE)
+        flr_swap_float_mode(context->callers_mode);
+    context->callers_mode = FLR_DEFAULT_MODE;
+}
+
 void flr_close(flr_context *context) {
     flr_release(context, (flr_mark){0});
+    restore_mode(context);
 }
 
 void flr_release(flr_context *context, flr_mark mark) {
@@ -93,6 +102,14 @@ void *flr_take_zeros(flr_context *context, ptrdiff_t count, size_t size) {
     return take(context, count, size, true);
 }
 
+/* The callback is the caller's code: it runs in the caller's mode, and may change that. */
+static bool ask_caller(flr_context *context) {
+    restore_mode(context);
+    bool interrupted = context->interrupted();
+    context->callers_mode = flr_swap_float_mode(FLR_DEFAULT_MODE);
+    return interrupted;
+}
+
 bool flr_stopped(flr_context *context, int worker) {
     if (context->outer && flr_stopped(context->outer, context->worker))
         context->status = FLR_INTERRUPTED;
@@ -105,7 +122,7 @@ bool flr_stopped(flr_context *context, int worker) {
         return false;
     bool first_poll = context->next_poll == 0;
     context->next_poll = now + POLL_SECONDS;
-    if (first_poll || !context->interrupted())
+    if (first_poll || !ask_caller(context))
         return false;
     __atomic_store_n(&context->status, FLR_INTERRUPTED, __ATOMIC_RELAXED);
     return true;

@@ -49,6 +49,7 @@ static bool has_seats(void) {
 }
 
 static void help(void) {
+    flr_swap_float_mode(FLR_DEFAULT_MODE);
     for (;;) {
         for (double end = flr_seconds() + SPIN_SECONDS; !has_seats() && flr_seconds() < end;)
             flr_yield(false);

@@ -77,4 +77,10 @@ flr_status flr_parallel_for(flr_context *context, ptrdiff_t tasks, int workers, 
 
 const struct flr_kernels *flr_current_kernels(void);
 
+/* Set this thread's floating-point mode and return the last. Other libraries change it, but the
+ * core needs the default: round to nearest, keep subnormals, and never trap. */
+typedef uint64_t flr_float_mode;
+enum { FLR_DEFAULT_MODE = 0 };
+flr_float_mode flr_swap_float_mode(flr_float_mode wanted);
+
 #endif
