@@ -1,6 +1,10 @@
 """The thread pool: its controls, repeatable results, forks and interrupts."""
 
+import json
+import math
 import os
+import platform
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,6 +14,7 @@ from numpy.testing import assert_array_equal
 from reference import planted
 
 import fastlr
+from fastlr._runtime import _container_quota
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastlr.RankWarning")
 
@@ -173,6 +178,135 @@ def test_nonsense_in_the_environment_leaves_the_default(run_python):
 def test_cpu_affinity_limits_the_default(run_python):
     pin = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); "
     assert run_python(pin + PRINT_THREADS) == "1"
+
+
+PROCESSORS = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else []
+needs_processors = pytest.mark.skipif(len(PROCESSORS) < 2, reason="needs Linux and two processors")
+
+
+@pytest.fixture
+def under_openmp(run_python):
+    """After `setup`: the default count, the main thread's processors, and those of a worker."""
+    pytest.importorskip("sklearn")
+    if not any(pool["prefix"] == "libgomp" for pool in threadpoolctl.threadpool_info()):
+        pytest.skip("needs a scikit-learn that loads libgomp")
+
+    def run(setup, **variables):
+        code = f"""
+            import os
+            os.sched_setaffinity(0, {PROCESSORS[:2]})
+            {setup}
+            import numpy as np
+
+            default = fastlr.get_num_threads()
+            fastlr.set_num_threads(2)
+            X = np.random.default_rng(0).random((400_000, 9))
+            before = set(os.listdir("/proc/self/task"))
+            fastlr.fit(X[:, 1:], X[:, 0])
+            (worker,) = set(os.listdir("/proc/self/task")) - before
+            print([default, *(sorted(os.sched_getaffinity(int(each))) for each in (0, worker))])
+        """
+        return json.loads(run_python(code, **variables))
+
+    return run
+
+
+@needs_processors
+@pytest.mark.parametrize(
+    ("setup", "variables"),
+    [
+        ("import sklearn, fastlr", {"OMP_PROC_BIND": "true"}),
+        ("import fastlr, sklearn", {"OMP_PROC_BIND": "true"}),
+        ("import sklearn, fastlr", {"OMP_PLACES": "threads"}),
+    ],
+    ids=str,
+)
+def test_openmp_pins_its_own_thread_alone(under_openmp, setup, variables):
+    default = math.ceil(min(2, _container_quota()))
+    assert under_openmp(setup, **variables) == [default, PROCESSORS[:1], PROCESSORS[:2]]
+
+
+@needs_processors
+@pytest.mark.parametrize(
+    ("setup", "chosen"),
+    [
+        ("{pin}; import sklearn, fastlr", 0),
+        ("import fastlr; {pin}; import sklearn", 0),
+        ("import fastlr, sklearn; {pin}", 1),
+    ],
+)
+def test_the_users_affinity_is_obeyed_beside_openmp(under_openmp, setup, chosen):
+    only = [PROCESSORS[chosen]]
+    setup = setup.format(pin=f"os.sched_setaffinity(0, {only})")
+    assert under_openmp(setup, OMP_PROC_BIND="true")[1:] == [only, only]
+
+
+@pytest.mark.parametrize(
+    ("membership", "quotas", "expected"),
+    [
+        ("", {}, math.inf),
+        ("0::/", {"": 2}, 2),
+        ("0::/a/b", {"a": 1.5, "a/b": None}, 1.5),
+        ("0::/a/b c:d", {"a": 4, "a/b c:d": 3, "b": 1}, 3),
+        ("1:cpu:/", {"cpu": None}, math.inf),
+        ("2:cpuset:/c\n1:cpu,cpuacct:/a/b\n0::/", {"cpu": None, "cpu/a/b": 3, "cpu/c": 1}, 3),
+        ("1:cpuacct,cpu:/a/b", {"cpu/a": 0.5, "cpu/a/b": None}, 0.5),
+        ("1:cpu:/docker/id", {"cpu": 2}, 2),
+        ("1:cpu:/docker/id/job", {"cpu": 4, "cpu/job": 3}, 3),
+    ],
+    ids=repr,
+)
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX file names")
+def test_the_least_quota_of_the_nested_control_groups_counts(
+    tmp_path, membership, quotas, expected
+):
+    for group, quota in quotas.items():
+        folder = tmp_path / group
+        folder.mkdir(parents=True, exist_ok=True)
+        time = quota and round(quota * 50_000)
+        if group.startswith("cpu"):
+            (folder / "cpu.cfs_quota_us").write_text(f"{time or -1}\n")
+            (folder / "cpu.cfs_period_us").write_text("50000\n")
+        else:
+            (folder / "cpu.max").write_text(f"{time or 'max'} 50000\n")
+    (tmp_path / "membership").write_text(membership)
+    assert _container_quota(str(tmp_path), str(tmp_path / "membership")) == expected
+
+
+@pytest.mark.skipif(
+    (platform.libc_ver()[0], platform.machine()) != ("glibc", "x86_64"),
+    reason="sets glibc's fenv_t",
+)
+@pytest.mark.parametrize("count", ["1", "3"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        "mode[7] |= 0x8040; libm.fesetenv(mode)",
+        "libm.fesetround(0x800)",
+        "libm.feenableexcept(0x30)",
+    ],
+    ids=["flush to zero", "round upward", "trap underflow and rounding"],
+)
+def test_another_floating_point_mode_changes_no_bit_and_is_kept(run_python, change, count):
+    code = f"""
+        import ctypes
+        import numpy as np
+        import fastlr
+
+        libm = ctypes.CDLL("libm.so.6")
+        usual, mode, before, after = ((ctypes.c_uint32 * 8)() for _ in range(4))
+        libm.fegetenv(usual), libm.fegetenv(mode)
+        X = np.random.default_rng(0).random((200_000, 5))
+        for data in X * 1e-310, X.astype(np.longdouble) / 3:
+            {change}
+            libm.fegetenv(before)
+            found = fastlr.fit(data[:, 1:], data[:, 0])
+            libm.fegetenv(after)
+            libm.fesetenv(usual)
+            assert (after[0], after[7] >> 6) == (before[0], before[7] >> 6)
+            assert found.theta.tobytes() == fastlr.fit(data[:, 1:], data[:, 0]).theta.tobytes()
+    """
+    run_python(code, FASTLR_NUM_THREADS=count)
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="needs /proc")

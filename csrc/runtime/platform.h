@@ -25,4 +25,15 @@ void flr_wake_sleepers(void);
 /* A hint that a large block is worth huge pages. */
 void flr_advise_huge(void *memory, size_t bytes);
 
+#ifdef __linux__
+#include <pthread.h>
+
+/* If OpenMP has pinned the calling thread, how many processors all its places hold; otherwise 0.
+ * Exported for Python. */
+__attribute__((visibility("default"))) int flr_unpinned_processors(void);
+
+/* Give those processors, if any, to a thread that the calling one has started. */
+void flr_unpin(pthread_t thread);
+#endif
+
 #endif

@@ -35,7 +35,6 @@ bool flr_start_thread(void (*run)(void)) {
     pthread_attr_t attributes;
     if (pthread_attr_init(&attributes))
         return false;
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
     pthread_attr_setstacksize(&attributes, FLR_STACK_BYTES);
 
     sigset_t all, previous;
@@ -45,7 +44,13 @@ bool flr_start_thread(void (*run)(void)) {
     bool started = !pthread_create(&thread, &attributes, enter_thread, (void *)run);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     pthread_attr_destroy(&attributes);
-    return started;
+    if (!started)
+        return false;
+#ifdef __linux__
+    flr_unpin(thread);
+#endif
+    pthread_detach(thread);
+    return true;
 }
 
 /* The threads that held or waited on these do not exist in a child. */

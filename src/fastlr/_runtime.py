@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import os
 import sys
@@ -41,7 +42,8 @@ def get_num_threads() -> int:
     """How many threads a call may use.
 
     At import this is ``FASTLR_NUM_THREADS``, else ``OMP_NUM_THREADS``, else the number of
-    processors that the process's affinity and container quota allow.
+    processors that the process's affinity and container quota allow. That OpenMP has pinned the
+    importing thread does not lower it.
 
     Returns
     -------
@@ -94,24 +96,41 @@ def machine_limits() -> Limits:
     return Limits(*_fastlr.measure_limits())
 
 
-def _words(path: str) -> list[str]:
+def _read(path: str) -> str:
     try:
-        with open(path) as file:
-            return file.read().split()
+        with open(path, "rb") as file:
+            return os.fsdecode(file.read())
     except OSError:
-        return []
+        return ""
 
 
 def _container_quota(root: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup") -> float:
-    """The processors that Linux control groups allow, version 1 or 2."""
-    limits = [_words(f"{root}/cpu/cpu.cfs_quota_us") + _words(f"{root}/cpu/cpu.cfs_period_us")]
-    group = next((line[3:] for line in _words(membership) if line.startswith("0::")), "")
-    parts = group.rstrip("/").split("/")
-    limits += [_words(f"{root}{'/'.join(parts[: i + 1])}/cpu.max") for i in range(len(parts))]
-    quotas = [
-        int(pair[0]) / int(pair[1]) for pair in limits if len(pair) == 2 and pair[0].isdigit()
-    ]
-    return min(quotas, default=math.inf)
+    """The processors that our Linux control group and those above it allow, version 1 or 2."""
+    quota = math.inf
+    for line in _read(membership).splitlines():
+        _, controllers, group = line.split(":", 2)
+        if not controllers:
+            mount, files = root, ["cpu.max"]
+        elif "cpu" in controllers.split(","):
+            mount, files = f"{root}/cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        else:
+            continue
+        names = group.rstrip("/").split("/")[1:]
+        while names and not os.path.isdir("/".join([mount, *names])):
+            del names[0]  # a container mounts its own group as the root
+        for depth in range(len(names) + 1):
+            folder = "/".join([mount, *names[:depth]])
+            pair = " ".join(_read(f"{folder}/{file}") for file in files).split()
+            if len(pair) == 2 and pair[0].isdigit():
+                quota = min(quota, int(pair[0]) / int(pair[1]))
+    return quota
+
+
+def _processors() -> float:
+    if sys.platform != "linux":
+        return os.cpu_count() or 1
+    unpinned: int = ctypes.CDLL(_fastlr.__file__).flr_unpinned_processors()
+    return min(unpinned or len(os.sched_getaffinity(0)), _container_quota())
 
 
 def _default_threads() -> int:
@@ -119,8 +138,7 @@ def _default_threads() -> int:
         value = os.environ.get(name, "").partition(",")[0].strip()
         if value.isdecimal() and int(value):
             return min(int(value), _MOST_THREADS)
-    processors = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    return math.ceil(min(processors, _container_quota(), _MOST_THREADS))
+    return math.ceil(min(_processors(), _MOST_THREADS))
 
 
 def _default_isa() -> str:
