@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -37,6 +38,7 @@ def assert_as_namesake(ours, X, y, weights=None, tolerance=1e-8, **params):
     ours.fit(X, y, weights, **params)
     theirs.fit(X, y, weights, **params)
     fitted = [name for name in vars(theirs) if name.endswith("_")]
+    getattr(ours, "singular_", None)  # computed on first use
     assert sorted(fitted) == sorted(name for name in vars(ours) if name.endswith("_"))
     for name in set(fitted) - {"n_iter_", "solver_", "feature_names_in_"}:
         found, expected = np.asarray(getattr(ours, name)), np.asarray(getattr(theirs, name))
@@ -174,6 +176,60 @@ def test_a_full_one_hot_set_gives_no_warning():
     model = make_pipeline(OneHotEncoder(), LinearRegression()).fit(labels, 2.0 * labels[:, 0])
     assert_allclose(model[-1].coef_, [-3, -1, 1, 3])
     assert_as_namesake(LinearRegression(), np.eye(4)[labels[:, 0]], problem(40)[1])
+
+
+TALL_AND_WIDE = pytest.mark.parametrize("shape", [(400, 150), (150, 400)], ids=str)
+
+
+@TALL_AND_WIDE
+def test_singular_values_are_computed_once_and_on_first_use(monkeypatch, shape):
+    X, y, _ = problem(*shape)
+    expected = np.linalg.svd(X - X.mean(axis=0), compute_uv=False)
+    calls, svd = [], np.linalg.svd
+    monkeypatch.setattr(np.linalg, "svd", lambda *a, **k: calls.append(1) or svd(*a, **k))
+    model = LinearRegression().fit(X, y)
+    model.predict(X)
+    assert not calls
+    X[:] = 0
+    alive = weakref.ref(X)
+    del X
+    assert alive() is None
+    assert_allclose(model.singular_, expected, 1e-10, 1e-10)
+    assert model.singular_ is model.singular_
+    assert len(calls) == 1
+
+
+@TALL_AND_WIDE
+def test_a_pickle_has_the_singular_values_and_not_their_source(shape):
+    X, y, _ = problem(*shape)
+    saved = pickle.dumps(LinearRegression().fit(X, y))
+    assert len(saved) < 40 * X.shape[1]
+    assert_array_equal(pickle.loads(saved).singular_, LinearRegression().fit(X, y).singular_)
+
+
+@pytest.mark.parametrize("read", [False, True])
+def test_singular_values_are_those_of_the_last_fit(read):
+    (X, y, _), model = problem(), LinearRegression()
+    assert not hasattr(model, "singular_")
+
+    def refit(X):
+        model.fit(problem(seed=1)[0], y)
+        assert not read or len(model.singular_) == 5
+        return model.fit(X, y)
+
+    assert_array_equal(refit(X).singular_, LinearRegression().fit(X, y).singular_)
+    assert not hasattr(sklearn.clone(model), "singular_")
+    assert not hasattr(refit(sparse.csr_array(X)), "singular_")
+    assert not hasattr(refit(X).set_params(positive=True).fit(X, y), "singular_")
+
+
+@pytest.mark.parametrize("rows", [1, 2, 6])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_singular_values_of_few_and_repeated_rows(rows, intercept):
+    X = problem(3, 210)[0][np.arange(rows) % 3]
+    model = LinearRegression(fit_intercept=intercept).fit(X, X[:, 0])
+    expected = np.linalg.svd(X - intercept * X.mean(axis=0), compute_uv=False)
+    assert_allclose(model.singular_, expected, 1e-10, 1e-10)
 
 
 def test_a_fit_silences_no_other_thread(monkeypatch):

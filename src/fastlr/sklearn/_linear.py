@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -35,7 +36,8 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
     intercept_ : float or ndarray of shape (k,)
     rank_, singular_
         The rank and the singular values of the centred, weighted X. Only for a dense X that is
-        solved directly, without `positive`.
+        solved directly, without `positive`. `singular_` is computed when first read or pickled.
+        Until then the estimator holds a square factor, of the shorter side of X.
     n_features_in_, feature_names_in_
 
     Examples
@@ -51,32 +53,56 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
         """Fit to X of shape (m, n) and y of shape (m,) or (m, k), and return self."""
         self._validate_params()
         data = read(self, X, y, sample_weight, frames=not self.positive)
-        for stale in "rank_", "singular_":
+        for stale in "rank_", "singular_", "_find_singular":
             self.__dict__.pop(stale, None)
         if not self.positive:
             fit = data.run(fastlr.fit)
             store(self, data, fit.coef, fit.intercept, flat_coef=data.flat)
             if fit.rank is not None and not sparse.issparse(data.X):
-                self.rank_, self.singular_ = fit.rank, _singular_values(data, fit)
+                self.rank_ = fit.rank
+                self._find_singular = partial(
+                    _singular_values, _with_root(data, fit), fit.rank, min(data.X.shape), data.dtype
+                )
         elif solved := fit_positive(data, np.zeros(data.y.shape[1])):
             store(self, data, *solved, flat_coef=data.flat)
         else:
             super().fit(X, y, sample_weight)
         return self
 
+    @cached_property
+    def singular_(self) -> Any:
+        """The singular values of the centred, weighted X."""
+        self._settle()
+        if "singular_" not in self.__dict__:
+            raise AttributeError("singular_ needs a direct fit to a dense X, without positive.")
+        return self.__dict__["singular_"]
 
-def _singular_values(data: Data, fit: fastlr.Fit) -> Any:
-    """Padded with zeros to the shorter side of X."""
-    values = fit.singular_values
-    if values is None:
-        values = _singular_values_by_rows(data)[: fit.rank]
-    padded: Any = np.zeros(min(data.X.shape), data.dtype)
-    padded[: len(values)] = values
+    def _settle(self) -> None:
+        """Trade the factor for its singular values."""
+        if find := self.__dict__.get("_find_singular"):
+            self.__dict__["singular_"] = find()
+            self.__dict__.pop("_find_singular", None)
+
+    def __getstate__(self) -> Any:
+        self._settle()  # the factor would make a pickle n times as large
+        return super().__getstate__()
+
+
+def _singular_values(fit: fastlr.Fit, rank: int, length: int, dtype: type) -> Any:
+    """Padded with zeros to `length`."""
+    padded: Any = np.zeros(length, dtype)
+    if rank and (values := fit.singular_values) is not None:
+        padded[: min(rank, len(values))] = values[:rank]
     return padded
 
 
-def _singular_values_by_rows(data: Data) -> Any:
-    """A fit with few rows keeps no root, but one of the transposed data has the same values."""
+def _with_root(data: Data, fit: fastlr.Fit) -> fastlr.Fit:
+    """A fit with few rows keeps no root, but one of the transposed data has the same values.
+
+    It is made at once, because X is large and its owner may change it.
+    """
+    if not fit.rank or fit.n_rows > data.X.shape[1] or fit.gram_root is not None:
+        return fit
     roots = np.ones(len(data.y)) if data.weights is None else np.sqrt(data.weights, dtype=float)
     present = np.flatnonzero(roots)
     rows, roots = np.asarray(np.asarray(data.X)[present], float), roots[present]
@@ -89,7 +115,8 @@ def _singular_values_by_rows(data: Data) -> Any:
         for row, root in zip(rows[1:], roots[1:], strict=True):
             row -= root / (1 + roots[0]) * rows[0]
         rows = rows[1:]
-    return fastlr.lstsq(rows.T, np.zeros(rows.shape[1]))[3]
+    transposed = data._replace(X=rows.T, y=np.zeros(rows.shape[1]), weights=None, intercept=False)
+    return transposed.run(fastlr.fit)
 
 
 class Ridge(linear_model.Ridge):  # type: ignore[misc]
