@@ -1,5 +1,6 @@
 # Each target sets up what it needs, in .venv-* and build/. docs/building.md describes them.
 PYTHON ?= python3
+OLDEST_PYTHON ?= python$(shell sed -n 's/^requires-python = ">=\(.*\)"/\1/p' pyproject.toml)
 
 # Folders count too, so that removing a file rebuilds the package.
 SOURCES := pyproject.toml CMakeLists.txt \
@@ -7,9 +8,10 @@ SOURCES := pyproject.toml CMakeLists.txt \
 C_FILES := $(shell find csrc tests -name '*.[ch]')
 TOOLS := $(CURDIR)/.venv-tools/bin
 INSTALL = pip install -q --disable-pip-version-check
-PYTEST = .venv-test/bin/python -m pytest -q -n auto --maxprocesses 4 $(PYTEST_ARGS)
+RUN_TESTS = -m pytest -q -n auto --maxprocesses 4 $(PYTEST_ARGS)
+PYTEST = .venv-test/bin/python $(RUN_TESTS)
 
-.PHONY: demo test lint format clean check sanitize wheel check-wheel
+.PHONY: demo test test-oldest lint format clean check sanitize wheel check-wheel
 .DELETE_ON_ERROR:
 
 demo: .venv-demo/installed
@@ -17,6 +19,11 @@ demo: .venv-demo/installed
 
 test: .venv-test/installed
 	$(PYTEST)
+
+# narwhals reaches into the table libraries, so its oldest must also suit their newest.
+test-oldest: .venv-oldest/installed .venv-test/installed build/oldest-narwhals
+	.venv-oldest/bin/python $(RUN_TESTS)
+	PYTHONPATH=$(CURDIR)/build/oldest-narwhals $(PYTEST) -k "table or frame or duckdb"
 
 lint: .venv-tools/installed .venv-test/installed
 	$(TOOLS)/ruff check
@@ -110,11 +117,22 @@ check-windows: build/windows/tests/c/checks
 
 .venv-demo/installed: REQUIREMENTS = ".[sklearn]"
 .venv-test/installed: REQUIREMENTS = ".[test]"
+.venv-oldest/installed: REQUIREMENTS = ".[test]" --constraint build/floors.txt
+.venv-oldest/installed: override PYTHON = $(OLDEST_PYTHON)
 .venv-tools/installed: REQUIREMENTS = -r .ci/tools.txt
 .venv-demo/installed .venv-test/installed: $(SOURCES)
+.venv-oldest/installed: $(SOURCES) build/floors.txt
 .venv-tools/installed: .ci/tools.txt
 
 .venv-%/installed:
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
 	SKBUILD_BUILD_DIR=build/package $(@D)/bin/$(INSTALL) $(REQUIREMENTS)
 	@touch $@
+
+build/floors.txt: pyproject.toml .ci/floors.py
+	@mkdir -p $(@D)
+	$(PYTHON) .ci/floors.py > $@
+
+build/oldest-narwhals: build/floors.txt | .venv-test/installed
+	rm -rf $@
+	.venv-test/bin/$(INSTALL) --target $@ --constraint $< narwhals

@@ -187,7 +187,7 @@ def test_a_stack(arrange, monkeypatch):
 
 
 def test_sparse_features():
-    X = scipy.sparse.random_array((300, 4), density=0.6, rng=0, format="csc")
+    X = scipy.sparse.random_array((300, 4), density=0.6, random_state=0, format="csc")
     y, labels = np.sin(np.arange(300)), np.arange(300) % 3
     for call in (lambda X: fastlr.fit_groups(X, y, labels), lambda X: fastlr.fit_rolling(X, y, 50)):
         assert_allclose(call(X).theta, call(X.toarray()).theta, atol=1e-11)

@@ -83,7 +83,12 @@ def test_attributes_are_the_namesakes(kind, sides, intercept, weighted, shape):
 @pytest.mark.parametrize("dtype", [np.float32, np.int16, bool])
 def test_types_are_the_namesakes(kind, dtype):
     X, y, _ = problem()
-    assert_as_namesake(kind(), (2 * X).round().astype(dtype), y, tolerance=1e-4)
+    X = (2 * X).round().astype(dtype)
+    if (kind, dtype) == (RidgeCV, np.float32) and linear_model.RidgeCV().fit(
+        X, y
+    ).coef_.dtype != dtype:
+        pytest.skip("this version of the namesake widens float32")
+    assert_as_namesake(kind(), X, y, tolerance=1e-4)
 
 
 @pytest.mark.parametrize("kind", ALL)
@@ -149,8 +154,8 @@ def test_bad_input_is_refused(kind):
         (Ridge(solver="lbfgs"), "only when positive"),
         (Ridge(solver="svd", positive=True), "does not support positive"),
         (Ridge(solver="magic"), "solver"),
-        (Ridge(alpha=[1, 2]), "do not correspond"),
-        (Ridge(alpha=[-1]), "alpha must be"),
+        (Ridge(alpha=np.array([1, 2])), "do not correspond"),
+        (Ridge(alpha=np.array([-1])), "alpha must be"),
         (RidgeCV(alphas=[1, 0]), r"alphas\[1\]"),
         (RidgeCV(alphas=[]), "one or more"),
         (RidgeCV(cv=3, store_cv_results=True), "incompatible"),
