@@ -47,7 +47,7 @@ if(WIN32)
 else()
   find_package(Threads REQUIRED)
   target_sources(core PRIVATE csrc/runtime/posix.c)
-  target_link_libraries(core PUBLIC Threads::Threads m)
+  target_link_libraries(core PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
 endif()
 
 function(add_kernels isa)

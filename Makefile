@@ -29,6 +29,7 @@ lint: .venv-tools/installed .venv-test/installed
 	$(TOOLS)/ruff check
 	$(TOOLS)/ruff format --check
 	$(TOOLS)/mypy --python-executable .venv-test/bin/python
+	PYTHONPATH=src $(TOOLS)/lint-imports --no-cache
 	@$(TOOLS)/clang-format --dry-run --Werror $(C_FILES)
 
 format: .venv-tools/installed

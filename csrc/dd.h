@@ -108,4 +108,8 @@ static inline dd dd_cell(const flr_gram *gram, ptrdiff_t i, ptrdiff_t j) {
     return dd_get(gram->cells, i > j ? i * gram->step + j : j * gram->step + i);
 }
 
+static inline void dd_set_cell(const flr_gram *gram, ptrdiff_t i, ptrdiff_t j, dd value) {
+    dd_set(gram->cells, i > j ? i * gram->step + j : j * gram->step + i, value);
+}
+
 #endif

@@ -14,6 +14,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "tuning.h"
+
 /* ---- Context ------------------------------------------------------------------------------- */
 
 typedef enum {
@@ -25,7 +27,9 @@ typedef enum {
     FLR_NEGATIVE_WEIGHT, /* likewise */
     FLR_NO_ROWS,         /* every row is dropped or has weight zero */
     FLR_SWAMPED,         /* with fewer rows than terms, the largest terms drown out the rest */
-    FLR_INDEFINITE,      /* moments that no data can have given */
+    FLR_INDEFINITE,      /* moments that no data can have given; the fault may give a cell */
+    FLR_ASYMMETRIC,      /* likewise */
+    FLR_FAR_START,       /* descent's cost overflows where it starts */
     FLR_BAD_THETA,       /* the fault gives its first row that is not finite */
     FLR_NEEDS_PRECISION, /* internal: this step cannot vouch for its result */
 } flr_status;
@@ -80,17 +84,23 @@ typedef struct {
     flr_type type;
 } flr_array;
 
+/* Numbers hi + lo. Where lo is NULL they are plain float64. */
+typedef struct {
+    double *hi, *lo;
+} flr_vector;
+
 typedef enum {
     FLR_DENSE,
-    FLR_LEVELS, /* one column of codes; variable c says whether the code is first_level + c */
-    FLR_CSR,    /* indices sorted, in range and without duplicates */
+    FLR_CATEGORICAL, /* one column of codes; variable c says whether it is first_level + c */
+    FLR_CSR,         /* indices sorted, in range and without duplicates */
     FLR_CSC,
     FLR_TICKS, /* one column of int64_t, read as seconds; INT64_MIN is missing, as in NumPy */
-} flr_layout;
+} flr_kind;
 
-/* A rectangle of the user's data. NaN, a set mask and a negative code all mean "missing". */
+/* A rectangle of the user's data. NaN, a set mask and a negative code all mean "missing". Sparse
+ * and categorical blocks hold features, for all the rows. */
 typedef struct {
-    flr_layout layout;
+    flr_kind kind;
     ptrdiff_t first_row, rows, first_variable, variables;
     flr_array values;
     flr_array mask;       /* booleans; no data when nothing is masked */
@@ -98,7 +108,7 @@ typedef struct {
     ptrdiff_t first_bit, first_level, ticks_per_second;
     const void *starts, *indices;
     bool long_indices; /* int64_t rather than int32_t */
-} flr_source;
+} flr_block;
 
 /* The columns of Z. Variables are the features, then the targets. */
 typedef struct {
@@ -110,19 +120,37 @@ typedef struct {
     bool intercept;
 } flr_model;
 
-/* A view of the user's memory. The sources tile the variables, then the weights if there are any,
- * and are sorted by variable, then by row. A sparse source holds all the features. */
+/* A view of the user's memory. The blocks, of any kinds, tile the variables, then the weights if
+ * there are any. They are sorted by variable, then by row. */
 typedef struct {
     flr_model model;
-    const flr_source *sources;
-    ptrdiff_t source_count;
+    const flr_block *blocks;
+    ptrdiff_t block_count;
+    unsigned sparse_kinds; /* set by flr_index_blocks */
     ptrdiff_t first_row, rows;
     const int64_t *order; /* if set, row i is order[first_row + i] */
-    ptrdiff_t variables;  /* of the sources; the model may use a range of their targets */
+    ptrdiff_t variables;  /* of the blocks; the model may use a range of their targets */
     ptrdiff_t first_target;
+    const ptrdiff_t *stored; /* if set, where in the blocks each variable of the model is */
+    flr_vector roots;        /* if set, each row's root of its weight, in place of the weights */
     bool weighted, drop_missing;
     bool exact; /* values of a narrower type count as float64, so their rounding hides no rank */
 } flr_design;
+
+/* Note which kinds of block are worth walking by their entries. Call it once they are all set. */
+void flr_index_blocks(flr_design *design);
+
+/* Targets take turns, so that the products among them never outgrow those with the terms:
+ *
+ *     for (flr_turn turn = {.whole = design}; flr_next_turn(&turn);)
+ */
+typedef struct {
+    const flr_design *whole;
+    flr_design design; /* with the targets of this turn */
+    ptrdiff_t first;   /* of them, among those of the whole */
+} flr_turn;
+
+bool flr_next_turn(flr_turn *turn);
 
 /* A variable x enters Z as x * scale - centre, where scale is a power of two. Without an intercept
  * the first factor of each term is not centred, so that the terms span the raw powers. */
@@ -145,17 +173,10 @@ flr_status flr_survey(flr_context *context, const flr_design *design, flr_basis 
 /* Report the first bad cell of a row that is present, or FLR_OK. */
 flr_status flr_find_fault(flr_context *context, const flr_design *design);
 
-/* Turn `count` relations in `basis`, one per target, into coefficients in the user's units:
- * `theta` is count x (1 + terms), intercept first. */
-flr_status flr_coefficients(flr_context *context, const flr_model *model, const flr_basis *basis,
-                            const double *relations, double *theta);
-
 /* ---- Passes over the data ------------------------------------------------------------------ */
 
-/* Numbers hi + lo. Where lo is NULL they are plain float64. */
-typedef struct {
-    double *hi, *lo;
-} flr_vector;
+/* The steps of the ladder in moments/ladder.c, from the cheapest up. */
+typedef enum { FLR_DOUBLE, FLR_DOUBLE_DOUBLE } flr_precision;
 
 /* Per column of Z, over the rows that are present. Values are taken before weighting. */
 typedef struct {
@@ -170,23 +191,44 @@ flr_status flr_summarize(flr_context *context, const flr_design *design, const f
 /* Products of Z with `count` vectors in one read of the data. */
 typedef struct {
     ptrdiff_t count;
-    bool precise;          /* work in double-double, whether or not the results have a lo */
-    const double *vectors; /* count x width; if NULL, `products` is an input */
-    flr_vector products;   /* rows x count: Z v; optional */
-    flr_vector gradients;  /* count x width: Z' (Z v); optional */
-    flr_vector squares;    /* count: |Z v|^2; optional */
+    flr_precision precision; /* of the work, whether or not the results have a lo */
+    const double *vectors;   /* count x width; if NULL, `products` is an input */
+    flr_vector products;     /* rows x count: Z v; optional */
+    flr_vector gradients;    /* count x width: Z' (Z v); optional */
+    flr_vector squares;      /* count: |Z v|^2; optional */
 } flr_sweep;
 
 /* Bad cells are not refused: they make the results non-finite. */
-flr_status flr_run_sweep(flr_context *context, const flr_design *design, const flr_basis *basis,
-                         const flr_sweep *sweep);
+flr_status flr_sweep_rows(flr_context *context, const flr_design *design, const flr_basis *basis,
+                          const flr_sweep *sweep);
+
+/* The root of each row's weight: zero if it is absent. Returns the count of dropped rows. */
+ptrdiff_t flr_root_weights(const flr_context *context, const flr_design *design, double *roots);
+
+/* X'WX, terms x terms, and X'Wy, terms x targets, for the data as given. Refuses bad cells. */
+flr_status flr_cross_products(flr_context *context, const flr_design *design, double *gram,
+                              double *sides);
+
+/* The cost of each target and its gradient; either may be NULL. `theta` and `gradients` hold a row
+ * per target, with the intercept first if the model has one. Refuses bad cells. */
+flr_status flr_gradient(flr_context *context, const flr_design *design, const double *theta,
+                        double *costs, double *gradients);
+
+/* The raw terms as a matrix, rows x terms. */
+flr_status flr_write_terms(flr_context *context, const flr_design *design, double *terms);
+
+/* ---- Moments ------------------------------------------------------------------------------- */
 
 /* The lower triangle of a symmetric matrix. */
 typedef struct {
     flr_vector cells;
     ptrdiff_t size, step;
+    flr_precision precision;
     double noise; /* a cell's error, relative to the root of its two diagonal cells */
 } flr_gram;
+
+/* Copy one half of a gram's cells to a whole symmetric matrix of `size` of its columns. */
+void flr_write_symmetric(const double *lower, ptrdiff_t step, ptrdiff_t size, double *matrix);
 
 /* Z'Z, with the count of the rows in it and of those dropped. */
 typedef struct {
@@ -196,31 +238,67 @@ typedef struct {
     ptrdiff_t rows, dropped;
 } flr_moments;
 
-/* Fill the gram and the counts of `moments` in its basis. Bad cells make the diagonal non-finite.
- */
-flr_status flr_accumulate(flr_context *context, const flr_design *design, bool precise,
-                          flr_moments *moments);
+/* Fill the gram and the counts of `moments` in its basis, in this precision or a higher one that
+ * costs no more. Bad cells make the diagonal non-finite. */
+flr_status flr_sum_moments(flr_context *context, const flr_design *design, flr_precision precision,
+                           flr_moments *moments);
 
 /* Double-double moments that are good enough to merge and solve with no second look at the data.
- * A source of levels that starts at level 0 must have a variable for every code in it. */
-flr_status flr_gather(flr_context *context, const flr_design *design, flr_moments *moments);
+ * A categorical block that starts at level 0 must have a variable for every code in it. */
+flr_status flr_mergeable_moments(flr_context *context, const flr_design *design,
+                                 flr_moments *moments);
 
-/* The moments of the rows of both, which must be gathered with one model. */
+/* The moments of the rows of both, which must be mergeable and of one model. */
 flr_status flr_merge(flr_context *context, const flr_moments *first, const flr_moments *second,
                      flr_moments *merged);
 
-/* The weighted mean square error over `moments`, per target, of relations given in `basis`. */
-flr_status flr_errors(flr_context *context, const flr_moments *moments, const flr_basis *basis,
-                      const double *relations, double *errors);
+/* The weighted standard deviation of each target. Returns the root of the total weight. */
+double flr_target_deviations(const flr_moments *moments, double *deviations);
 
-/* ---- Solving ------------------------------------------------------------------------------- */
+/* ---- The factor ---------------------------------------------------------------------------- */
 
 /* L L' = the gram of the columns order[0 .. rank); order[rank .. size) are combinations of them. */
 typedef struct {
     ptrdiff_t size, rank, step;
     ptrdiff_t *order;
     flr_vector lower;
+    flr_precision precision;
+} flr_triangle;
+
+/* The Cholesky factor of the terms, and of the one if there is an intercept, before any ridge.
+ * Z L'^-1 has orthonormal columns, the "whitened" ones, of which any intercept is the first. */
+typedef struct {
+    flr_model model; /* without targets, so that the one is column `terms` */
+    flr_basis basis;
+    flr_triangle triangle; /* of size zero after a fit through the rows or by iteration */
+    double *dependencies;  /* (size - rank) x (terms + 1): relations, with no needless member */
+    double *weakest;       /* terms: the unit-scaled combination that comes closest to vanishing */
+    double condition;      /* infinite when the rank is short */
 } flr_factor;
+
+/* R, of shape (rank less any intercept, terms), with R'R the gram of the raw terms in the user's
+ * units, centred if there is an intercept. */
+flr_status flr_factor_root(flr_context *context, const flr_factor *factor, double *root);
+
+/* The singular values of that root in falling order, each to its own relative accuracy. Unless it
+ * is NULL, row i of the square matrix `left` gets the left singular vector of value i. */
+flr_status flr_factor_spectrum(flr_context *context, const flr_factor *factor, double *values,
+                               double *left);
+
+/* The same for any row-major matrix with no more rows than columns, and independent rows. */
+flr_status flr_svd(flr_context *context, const double *matrix, ptrdiff_t rows, ptrdiff_t columns,
+                   double *values, double *left);
+
+/* An SVD with the arguments of flr_svd, whose errors may be relative to the largest value. flr_svd
+ * tries it first on large matrices. It returns false if it was interrupted. */
+typedef bool flr_fast_svd(const double *matrix, ptrdiff_t rows, ptrdiff_t columns, double *values,
+                          double *left);
+void flr_set_fast_svd(flr_fast_svd *svd);
+
+/* For each dependency, a row laid out like theta: whether it involves that raw coefficient. */
+flr_status flr_find_members(flr_context *context, const flr_factor *factor, bool *members);
+
+/* ---- Solving ------------------------------------------------------------------------------- */
 
 typedef struct {
     flr_model model;
@@ -228,54 +306,114 @@ typedef struct {
     double *relations;     /* targets x (terms + 1): coefficients of the terms and of one */
     double *theta;         /* targets x (1 + terms): in the user's units, intercept first */
     double *residual_norm; /* per target: |Z v|, in the basis, where it cannot overflow */
-    double *total_norm;    /* the same for the target less its mean, if there is an intercept */
+    double *total_norm;    /* the same for the target alone, less its mean if `centred` */
+    bool centred;          /* there is an intercept, or the terms span a constant */
+    double *constant;      /* terms: in that second case, coefficients that give it, if known */
     ptrdiff_t rank, rows, dropped;
-    double condition; /* infinite when the rank is short */
-
-    /* Before any ridge, and empty when the problem was solved through its rows. In these, column
-     * `terms` is the one. */
     flr_factor factor;
-    double *dependencies; /* (size - rank) x (terms + 1): relations, with no needless member */
-    double *weakest;      /* terms: the unit-scaled combination that comes closest to vanishing */
 } flr_solution;
 
-/* The least-squares fit, in as much precision as the data needs. */
-flr_status flr_fit(flr_context *context, const flr_design *design, double ridge,
-                   flr_solution *solution);
+/* Move the arrays of `solution` out of the scratch memory, into flr_kept_size bytes of the caller.
+ * With `sibling`, a kept solution at another ridge, it shares that one's factor. */
+void flr_keep(flr_solution *solution, const flr_solution *sibling, char *memory);
+size_t flr_kept_size(const flr_solution *solution, const flr_solution *sibling);
 
-/* The same from double-double moments alone. */
-flr_status flr_solve(flr_context *context, const flr_moments *moments, double ridge,
-                     flr_solution *solution);
+typedef enum { FLR_BY_COLUMNS, FLR_BY_ROWS, FLR_BY_ITERATION } flr_route;
 
-/* Move the arrays of `solution` out of the scratch memory, into one block that the caller frees.
- * Returns NULL when there is no memory. */
-void *flr_keep(flr_solution *solution);
+/* The cheapest way to solve: by the gram of the columns, by that of the rows or, if allowed, by
+ * iteration. */
+flr_route flr_plan(const flr_design *design, bool may_iterate);
 
-/* Roots W of the inverse gram, W'W, each rank x (terms + 1): `in_basis` over the terms and the one
- * of Z, and `in_units` over theta, for the user's weights. Dependent terms get zeros. */
-flr_status flr_inverse_roots(flr_context *context, const flr_model *model, const flr_basis *basis,
-                             const flr_factor *factor, double *in_basis, double *in_units);
+/* The least-squares fit at each of `count` ridge strengths, in as much precision as the data needs.
+ * All share one factor. */
+flr_status flr_fit(flr_context *context, const flr_design *design, const double *ridges,
+                   ptrdiff_t count, flr_solution *solutions);
 
-/* The singular values of the independent features, centred if there is an intercept, in the user's
- * units and in falling order. Their error is relative to the largest. For a few terms of degree
- * one: the time is that of many factorisations. */
-flr_status flr_singular_values(flr_context *context, const flr_solution *solution, double *values);
+/* The same from mergeable moments alone. */
+flr_status flr_solve(flr_context *context, const flr_moments *moments, const double *ridges,
+                     ptrdiff_t count, flr_solution *solutions);
 
-/* For each dependency, a row laid out like theta: whether it involves that raw coefficient. */
-flr_status flr_find_members(flr_context *context, const flr_solution *solution, bool *members);
+/* The same as flr_fit, and how each fit would have predicted each row without it. `errors`, count x
+ * targets, gets the weighted root mean square of those residuals. Unless it is NULL, `residuals`,
+ * count x rows x targets, gets them unweighted, for the rows that are present. */
+flr_status flr_leave_one_out(flr_context *context, const flr_design *design, const double *ridges,
+                             ptrdiff_t count, flr_solution *solutions, double *errors,
+                             double *residuals);
 
-/* Classical standard errors, laid out like theta. NaN where the data does not identify a
- * coefficient, and throughout if there is no factor or no residual degree of freedom. */
-flr_status flr_standard_errors(flr_context *context, const flr_solution *solution, double *errors);
+/* A normal equation that the user summed. All three matrices are row-major. */
+typedef struct {
+    const double *gram, *sides;
+    ptrdiff_t size, targets;
+    double epsilon; /* the relative rounding of their type */
+    double *theta;  /* gets the solution of least norm, in the shape of `sides` */
+    bool lossy;     /* gets whether rounding the gram has cost the solution most of its digits */
+} flr_normal_equation;
+
+flr_status flr_solve_gram(flr_context *context, flr_normal_equation *equation);
+
+/* ---- Descent ------------------------------------------------------------------------------- */
+
+typedef enum { FLR_UNSCALED, FLR_BY_DEVIATION, FLR_BY_RANGE } flr_feature_scaling;
+
+/* From good to worst. */
+typedef enum {
+    FLR_STOP_ROUNDING,
+    FLR_STOP_TOL,
+    FLR_STOP_COST_TOL,
+    FLR_STOP_MAX_ITER,
+    FLR_STOP_STALLED,
+    FLR_STOP_DIVERGED,
+} flr_stop;
+
+/* The options of gradient_descent. A rate or a tolerance of zero is none. */
+typedef struct {
+    double ridge, learning_rate, tol, cost_tol;
+    flr_feature_scaling scaling;
+    ptrdiff_t max_iter;
+    const double *starts; /* like a solution's theta; NULL for zeros */
+    bool keep_path;
+    bool on_gram;    /* take the steps on the moments rather than on the data */
+    bool verify;     /* a stop by rounding with wrong coefficients counts as stalled */
+    bool least_norm; /* of all the solutions, find that one */
+    /* Told of the steps taken now and then, if set. It returns false to interrupt. */
+    bool (*report)(void *listener, ptrdiff_t steps);
+    void *listener;
+} flr_descent_options;
+
+typedef struct {
+    flr_stop stop;
+    ptrdiff_t steps;
+    double *costs; /* steps + 1 */
+    double *path;  /* (steps + 1) x (1 + terms), if it was kept */
+} flr_trajectory;
+
+typedef struct {
+    flr_solution solution;        /* its condition is infinite if it is known not to be unique */
+    flr_trajectory *trajectories; /* per target */
+    double *means, *scales;       /* per term: what scaling subtracted, and divided by */
+    double stable_rate;           /* if a target diverged; zero if no rate is stable */
+} flr_descent;
+
+/* Whether so many steps on the data take longer than summing the gram and stepping on that. */
+bool flr_gram_pays(const flr_design *design, ptrdiff_t steps);
+
+/* How many steps of descent take as long as the direct route would. */
+ptrdiff_t flr_step_budget(const flr_design *design);
+
+flr_status flr_descend(flr_context *context, const flr_design *design,
+                       const flr_descent_options *options, flr_descent *descent);
 
 /* ---- Many fits ----------------------------------------------------------------------------- */
 
-/* Arrays of the caller, with one entry per fit. A fit with no rows is NaN, of rank zero. */
+enum { FLR_SWAMPED_RANK = -1 };
+
+/* Arrays of the caller, with one entry per fit. A fit with no rows is NaN, of rank zero. One that
+ * flr_fit would refuse as swamped is NaN too, with the rank above. */
 typedef struct {
-    double *theta, *errors; /* targets x (1 + terms), intercept first */
-    double *origin;         /* features */
-    double *local;          /* theta for the features less the origin, where terms do not cancel */
-    double *r2;             /* targets */
+    double *theta, *stderrs; /* targets x (1 + terms), intercept first */
+    double *origin;          /* features */
+    double *local;           /* theta for the features less the origin, where terms do not cancel */
+    double *r2;              /* targets */
     int64_t *rank, *rows;
     double condition_limit;
     ptrdiff_t ill_conditioned; /* counts the fits of full rank whose condition is above the limit */
@@ -286,31 +424,87 @@ typedef struct {
 flr_status flr_fit_groups(flr_context *context, const flr_design *design, const int64_t *starts,
                           ptrdiff_t count, double ridge, flr_fits *fits);
 
-/* The same for series, with a fit per row, in the sources' order: that of the `window` rows of its
- * series that end there. It has no rows until there are `min_rows` positions. */
+/* A window has no fit until it spans `least_span` positions, of which `least_rows` are present. */
+typedef struct {
+    ptrdiff_t length, least_span, least_rows;
+} flr_window;
+
+/* The same for series, with a fit per row, in the blocks' order: that of the window of its series
+ * that ends there. */
 flr_status flr_fit_windows(flr_context *context, const flr_design *design, const int64_t *starts,
-                           ptrdiff_t series, ptrdiff_t window, ptrdiff_t min_rows, double ridge,
-                           flr_fits *fits);
+                           ptrdiff_t series, flr_window window, double ridge, flr_fits *fits);
 
-/* ---- Evaluating ---------------------------------------------------------------------------- */
-
-/* The cost of each target and its gradient; either may be NULL. `theta` and `gradients` hold a row
- * per target, with the intercept first if the model has one. Refuses bad cells. */
-flr_status flr_gradient(flr_context *context, const flr_design *design, const double *theta,
-                        double *costs, double *gradients);
+/* ---- Inference ----------------------------------------------------------------------------- */
 
 /* rows x targets, for a design without targets. Where missing rows are dropped, they give NaN. */
 flr_status flr_predict(flr_context *context, const flr_design *design, const flr_solution *solution,
                        double *predictions);
 
-/* The raw terms as a matrix, rows x terms. */
-flr_status flr_write_terms(flr_context *context, const flr_design *design, double *terms);
+/* The same, with row i predicted by fit which[i]. The design must have no bad cells. */
+flr_status flr_predict_by_fit(flr_context *context, const flr_design *design, const flr_fits *fits,
+                              ptrdiff_t targets, const int64_t *which, double *predictions);
+
+/* Per target, over the rows of `design`: the weighted root mean square of its residuals, and that
+ * of the target itself, about its mean if `centred`. */
+flr_status flr_score(flr_context *context, const flr_design *design, const flr_solution *solution,
+                     bool centred, double *errors, double *spreads);
+
+/* The first of those, over the rows that `moments` holds. */
+flr_status flr_score_moments(flr_context *context, const flr_moments *moments,
+                             const flr_solution *solution, double *errors);
+
+/* NaN for a target that does not vary. */
+double flr_r_squared(double residual_norm, double total_norm);
+
+typedef enum { FLR_HC0, FLR_HC1, FLR_HC2, FLR_HC3, FLR_CLUSTERED } flr_sandwich_kind;
+
+/* A robust covariance of the estimates along the r whitened columns, in the solution's basis. */
+typedef struct {
+    ptrdiff_t clusters; /* that have a row present, or zero */
+    double *roots;      /* targets x r x r: R, with R'R the covariance */
+    double *blind;      /* blind_count x r: directions whose variance the residuals cannot show */
+    ptrdiff_t blind_count;
+} flr_sandwich;
+
+/* `labels` gives each row's cluster, from 0 to `clusters`, if the kind has any. The caller provides
+ * the roots, as zeros. */
+flr_status flr_estimate_sandwich(flr_context *context, const flr_design *design,
+                                 const flr_solution *solution, flr_sandwich_kind kind,
+                                 const int64_t *labels, flr_sandwich *sandwich);
+
+/* Why a coefficient has no standard error. */
+typedef enum { FLR_ESTIMATED, FLR_UNIDENTIFIED, FLR_BLIND } flr_estimability;
+
+/* In the next four, the covariance is the classical one if `sandwich` is NULL. All is NaN if there
+ * is no factor or no residual degree of freedom. */
+
+/* Laid out like theta. Unless it is NULL, `reasons` gets an flr_estimability for each column. */
+flr_status flr_standard_errors(flr_context *context, const flr_solution *solution,
+                               const flr_sandwich *sandwich, double *stderrs, uint8_t *reasons);
+
+/* targets x (1 + terms) x (1 + terms) */
+flr_status flr_covariance(flr_context *context, const flr_solution *solution,
+                          const flr_sandwich *sandwich, double *covariances);
+
+/* rows x targets: the standard errors of the means at new rows or, with `noisy`, of new
+ * observations with the design's weights. NaN for a row that the data says nothing of. */
+flr_status flr_prediction_errors(flr_context *context, const flr_design *design,
+                                 const flr_solution *solution, const flr_sandwich *sandwich,
+                                 bool noisy, double *stderrs);
+
+/* Per target: F, or with a sandwich Wald's statistic over its degrees of freedom, for the
+ * hypothesis that the target is constant if the solution is centred, and otherwise zero. */
+flr_status flr_f_statistic(flr_context *context, const flr_solution *solution,
+                           const flr_sandwich *sandwich, double *statistics);
 
 /* ---- The machine --------------------------------------------------------------------------- */
 
 /* Exported, because threadpoolctl calls them. */
 __attribute__((visibility("default"))) void flr_set_threads(int count);
 __attribute__((visibility("default"))) int flr_get_threads(void);
+
+/* If OpenMP has pinned the calling thread, how many processors all its places hold; otherwise 0. */
+int flr_unpinned_processors(void);
 
 /* Instruction sets that this machine can run are numbered from 0, the baseline. */
 int flr_isa_count(void);

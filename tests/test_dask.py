@@ -202,7 +202,7 @@ def client():
 def test_frame_on_a_cluster(client):
     frame = dd.from_pandas(FRAME, 11)
     local = fastlr.dask.fit(frame, "y", weights="w")
-    with dask.config.set(scheduler=client):
+    with client.as_current(), dask.config.set(scheduler="distributed"):
         remote = fastlr.dask.fit(frame, "y", weights="w")
     assert (remote.names, remote.theta.tobytes()) == (local.names, local.theta.tobytes())
 
@@ -225,7 +225,7 @@ def test_worker_killed_in_mid_run(client, tmp_path):
         return block
 
     rows = da.from_array(X, (1000, 5)).map_blocks(kill_once, meta=X[:0])
-    with dask.config.set(scheduler=client):
+    with client.as_current(), dask.config.set(scheduler="distributed"):
         remote = fastlr.dask.fit(rows, y)
     assert (tmp_path / "killed").exists()
     assert sum(path.stat().st_size for path in tmp_path.glob("blocks-*")) > 40

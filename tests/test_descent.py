@@ -14,7 +14,7 @@ from reference import assert_accurate, correct_digits, exact_fit, planted, solve
 
 import fastlr
 from fastlr import ConvergenceError, ConvergenceWarning, DivergenceError, gradient_descent
-from fastlr._descent import driver
+from fastlr._models import descent
 
 i, a, b, e = waves()
 SCALES = ["std", "range", None]
@@ -23,7 +23,7 @@ SCALES = ["std", "range", None]
 @pytest.fixture(params=[False, True], ids=["data", "moments"])
 def backend(request, monkeypatch):
     """Take fixed steps on the data, then on its moments."""
-    monkeypatch.setattr(driver, "_gram_pays", lambda design, steps: request.param)
+    monkeypatch.setattr(descent, "gram_pays", lambda design, steps: request.param)
 
 
 def scaled(X, scale, w, intercept):
@@ -271,7 +271,7 @@ def test_a_polynomial_starts_at_theta0(intercept, ridge):
 def test_a_constant_target(value, rate):
     run = gradient_descent(np.c_[a, b], np.full(200, value), learning_rate=rate)
     assert_allclose(run.theta, [value, 0, 0], atol=1e-14 * value)
-    assert run.r2 == 1
+    assert np.isnan(run.r2)
 
 
 def test_a_constant_column_has_scale_one_and_can_stand_for_the_intercept(backend):
@@ -315,8 +315,8 @@ def test_a_given_limit_warns_and_the_default_one_raises(rate, monkeypatch):
     assert [warning.filename for warning in caught] == [__file__]
     assert (short.n_iter, short.converged, short.stop_reason) == (5, False, "max_iter")
 
-    monkeypatch.setattr(driver, "MOST_FIXED_STEPS", 5)
-    monkeypatch.setattr(driver, "MOST_CONJUGATE_STEPS", 5)
+    monkeypatch.setattr(descent, "MOST_FIXED_STEPS", 5)
+    monkeypatch.setattr(descent, "MOST_CONJUGATE_STEPS", 5)
     with pytest.raises(ConvergenceError, match="did not converge in 5 steps") as error:
         gradient_descent(X, y, learning_rate=rate)
     assert_array_equal(error.value.fit.theta, short.theta)
@@ -398,11 +398,11 @@ def test_the_result_is_immutable_and_pickles():
             getattr(copy, name)[0] = 0
 
 
-def test_auto_goes_by_the_smaller_side(monkeypatch):
-    monkeypatch.setattr("fastlr._fit.LARGEST_AUTOMATIC_SYSTEM", 5)
+def test_auto_follows_the_plan_unless_a_solver_is_named(monkeypatch):
     X = np.random.default_rng(0).normal(size=(9, 9))
-    for m, n, method in [(9, 5, "cholesky"), (5, 9, "cholesky"), (6, 6, "gd")]:
-        assert fastlr.fit(X[:m, :n], X[:m, -1], ridge=1).method == method
+    assert fastlr.fit(X, X[0], ridge=1).method == "cholesky"
+    monkeypatch.setattr("fastlr._models.least_squares._iterates", lambda design: True)
+    assert fastlr.fit(X, X[0], ridge=1).method == "gd"
     assert fastlr.fit(X, X[0], ridge=1, solver="normal").method == "cholesky"
 
 

@@ -96,7 +96,8 @@ def test_each_window_is_a_fit_on_its_rows(problem, window, min_rows, grouped):
     fits = fastlr.fit_rolling(X, y, window, min_rows=min_rows, groups=groups, **options)
     for end in range(len(X)):
         rows = np.flatnonzero(labels[: end + 1] == labels[end])[-(window or len(X)) :]
-        assert_is_fit(fits, end, X, y, rows if len(rows) >= min_rows else rows[:0], 9, **options)
+        used = np.isfinite(X[rows]).all(axis=1) & (options.get("weights", 1 + labels)[rows] > 0)
+        assert_is_fit(fits, end, X, y, rows if used.sum() >= min_rows else rows[:0], 9, **options)
 
 
 @quiet
@@ -108,7 +109,8 @@ def test_long_windows(window, cond, isa):
     fits = fastlr.fit_rolling(X, y, window, min_rows=5, missing="drop")
     for end in [*range(4, 4000, 97), 1899, 1900, 2222, 3999]:
         rows = slice(max(0, end + 1 - (window or 4000)), end + 1)
-        assert_is_fit(fits, end, X, y, rows, 9, missing="drop")
+        enough = np.isfinite(X[rows, 1]).sum() >= 5
+        assert_is_fit(fits, end, X, y, rows if enough else slice(0), 9, missing="drop")
 
 
 def test_an_outlier_that_left_the_window():
@@ -177,7 +179,7 @@ def test_hard_groups_against_exact_arithmetic():
 
 @pytest.mark.parametrize("arrange", [np.copy, np.asfortranarray, np.ma.array, np.ndarray.tolist])
 def test_a_stack(arrange, monkeypatch):
-    monkeypatch.setattr("fastlr._inputs.stacks._PIECE_BYTES", 1000)
+    monkeypatch.setattr("fastlr._data.stacks._PIECE_BYTES", 1000)
     X, y = planted(120, 3)
     stack, weights = arrange(X.reshape(10, 12, 3)), 1 + i[:120] % 3
     fits = fastlr.fit_groups(stack, y.reshape(10, 12), weights=weights.reshape(10, 12))
@@ -333,7 +335,7 @@ def test_windows_take_many_targets_in_turns(options):
 @quiet
 def test_windows_shorter_than_their_terms_build_no_gram_of_the_terms():
     X = np.random.default_rng(0).standard_normal((8, 20_000))
-    fits = fastlr.fit_rolling(X, a[:8], window=5)
+    fits = fastlr.fit_rolling(X, a[:8], window=5, min_rows=5)
     assert_allclose(fits.theta[7], fastlr.fit(X[3:], a[3:8]).theta, rtol=1e-9)
 
 

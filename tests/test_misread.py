@@ -18,7 +18,7 @@ from scipy import sparse
 
 import fastlr
 import fastlr.sklearn
-from fastlr._inputs.arrays import is_tabular
+from fastlr._data.arrays import is_tabular
 
 i = np.arange(60)
 a, b, w = np.sin(i), np.cos(2 * i), 1.0 + i % 3

@@ -186,7 +186,7 @@ def test_many_targets_of_uneven_size_with_a_missing_value(cv, n):
 
 
 def test_more_folds_than_are_held_at_once(monkeypatch):
-    monkeypatch.setattr("fastlr._ridge.folds._HELD_CELLS", 0)
+    monkeypatch.setattr("fastlr._models.folds._HELD_CELLS", 0)
     X, y, _ = random(37, 3)
     by_row = fastlr.ridge_cv(X, y, RIDGES, cv="loo")
     assert_allclose(fastlr.ridge_cv(X, y, RIDGES, cv=37).errors, by_row.errors, rtol=1e-12)

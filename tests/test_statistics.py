@@ -15,7 +15,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference import planted, solved, waves
 
 import fastlr
-from fastlr._statistics import robust
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastlr.RankWarning")
 
@@ -281,7 +280,6 @@ def test_sparse_input(cov, form):
 @pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
 @pytest.mark.parametrize("cov", ["HC3", "cluster"])
 def test_many_rows_and_more_clusters_than_are_summed_at_once(form, cov, monkeypatch):
-    monkeypatch.setattr(robust, "_CLUSTER_CELLS", 40_000)
     X, y, weights, _ = sample(100_000, 3)
     clusters = np.random.default_rng(0).integers(0, 25_000, len(y))
     weights[::9] = 0

@@ -13,7 +13,6 @@ from reference import assert_accurate, exact_fit, waves
 
 import fastlr
 from fastlr import Accumulator, RankWarning
-from fastlr._inputs import read_batch
 
 i, a, _, e = waves(1200)
 rng = np.random.default_rng(0)
@@ -76,8 +75,8 @@ def test_terms_are_those_of_fit_in_any_order_of_batches(options):
 
 
 def test_batches_with_categories_are_summed_in_float64():
-    design = read_batch(None, FRAME[["town", "size", "a", "w", "y"]], "y")
-    a_and_w = design.gather().gram[:, -4:-2, -4:-2]
+    rows = fastlr.Accumulator().update(FRAME[["town", "size", "a", "w", "y"]], "y")
+    a_and_w = rows.__getstate__()["moments"]["gram"][:, -4:-2, -4:-2]
     assert a_and_w[0].all()
     assert not a_and_w[1].any()
 
@@ -148,7 +147,7 @@ def test_identifier_is_refused_though_each_batch_is_short():
 
 
 def test_identifier_is_refused_before_it_fills_the_memory(monkeypatch):
-    monkeypatch.setattr("fastlr._inputs.mistakes.FEWEST_IDENTIFIERS_IN_STREAM", 50)
+    monkeypatch.setattr("fastlr._data.mistakes.FEWEST_IDENTIFIERS_IN_STREAM", 50)
     frame = FRAME.assign(town=[f"id-{row}" for row in range(1200)])
     with pytest.raises(ValueError, match=r"In batch 2: .*60 levels in 60 rows"):
         fastlr.fit_batches(pieces(20, frame), "y")

@@ -18,8 +18,9 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastlr
-from fastlr._inputs import levels, read, read_batch
-from fastlr._inputs.labels import encode_labels, take_labels
+from fastlr._data import levels
+from fastlr._data.reading import read, read_batch
+from fastlr._data.spec import Spec
 
 i = np.arange(200)
 a, b, e = np.sin(i), np.cos(2 * i), 0.01 * np.sin(i * i)
@@ -203,7 +204,7 @@ def test_arrays_load_no_table_library(run_python):
     code = """
         import sys, fastlr
         fastlr.fit([1, 2, 4], [1, 2, 3], weights=[1, 1, 2]).predict([3])
-        print([name for name in ("narwhals", "fastlr._inputs.tables") if name in sys.modules])
+        print([name for name in ("narwhals", "fastlr._data.tables") if name in sys.modules])
     """
     assert run_python(code) == "[]"
 
@@ -582,8 +583,8 @@ def test_pandas_rows_are_never_paired_by_position(frame):
         lambda: fastlr.fit(a, target, weights=swapped.abs()),
         lambda: fastlr.fit({"a": X["a"], "y": swapped}, "y"),
         lambda: model.score(X, swapped),
-        lambda: take_labels(X, swapped, "groups"),
-        lambda: take_labels(a, swapped, "groups", target),
+        lambda: fastlr.fit_groups(X, y, swapped),
+        lambda: fastlr.fit_groups(a, target, swapped),
     ]
     for call in calls:
         with pytest.raises(ValueError, match=r"different pandas indexes \(row 150 is 15[01]"):
@@ -595,9 +596,8 @@ def test_pandas_rows_are_never_paired_by_position(frame):
 
 
 def labelled(X, labels, **options):
-    X, labels = take_labels(X, labels, "groups")
-    design = read(X, y, **options)
-    return design, *encode_labels(labels, design)
+    design = read(X, Spec(y, labels={"groups": labels}, **options))
+    return design, *design.labels["groups"][1:]
 
 
 @pytest.mark.parametrize(
@@ -649,25 +649,27 @@ def test_batches_settle_on_the_schema_of_the_whole(frame, intercept):
     known = None
     for first, last in [(0, 1), (1, 2), (2, 100), (100, 200)]:
         batch = frame[first:last].iloc[:, :: -1 if first else 1]
-        known = read_batch(known, batch, "y", **options).schema
-    whole = read(frame, "y", **options)
+        known = read_batch(batch, Spec("y", **options), known).schema
+    whole = read(frame, Spec("y", **options))
     final = levels.settle(known, intercept, 200)
     assert final._replace(factors=None) == whole.schema._replace(factors=None)
     terms = levels.positions(final, known)[1]
-    assert_array_equal(read_batch(known, frame, "y", **options).expand()[:, terms], whole.expand())
+    assert_array_equal(
+        read_batch(frame, Spec("y", **options), known).expand()[:, terms], whole.expand()
+    )
 
 
 def test_streams_with_other_levels_and_orders_unite(frame):
-    first = read_batch(None, frame[g == "top"], "y", degree=2).schema
-    second = read_batch(None, frame[g != "top"].iloc[:, ::-1], "y", degree=2)
+    first = read_batch(frame[g == "top"], Spec("y", degree=2)).schema
+    second = read_batch(frame[g != "top"].iloc[:, ::-1], Spec("y", degree=2))
     both = levels.unite(first, second.schema)
     assert both.labels == ("a", "g[top]", "g[mid]", "g[low]", "b")
-    matrix = read_batch(both, frame[g != "top"], "y", degree=2).expand()
+    matrix = read_batch(frame[g != "top"], Spec("y", degree=2), both).expand()
     assert_array_equal(matrix[:, levels.positions(second.schema, both)[1]], second.expand())
 
 
 def test_batches_that_disagree(frame):
-    known = read_batch(None, frame.assign(g=pd.Categorical(g, ["top", "mid", "low"])), "y").schema
+    known = read_batch(frame.assign(g=pd.Categorical(g, ["top", "mid", "low"])), Spec("y")).schema
     batches = {
         "no column 'a', which earlier batches have": frame.drop(columns="a"),
         "column 'c', which earlier batches lack": frame.assign(c=a),
@@ -675,7 +677,7 @@ def test_batches_that_disagree(frame):
     }
     for message, batch in batches.items():
         with pytest.raises(ValueError, match=message):
-            read_batch(known, batch, "y")
+            read_batch(batch, Spec("y"), known)
 
 
 # Memory
@@ -690,11 +692,11 @@ def test_numbers_nulls_and_timestamps_are_not_copied(convert):
     fastlr.fit(data[:50], "y", missing="drop")
     before = pa.total_allocated_bytes()
     tracemalloc.start()
-    design = read(data, "y", missing="drop")
+    design = read(data, Spec("y", missing="drop"))
     peak = tracemalloc.get_traced_memory()[1] + pa.total_allocated_bytes() - before
     tracemalloc.stop()
     assert peak < len(rows) / 4
-    assert design.fit(0.0).dropped == 1
+    assert design.count_dropped() == 1
 
 
 # Real data

@@ -51,11 +51,11 @@ static void put_remainder(void *out, ptrdiff_t row, ptrdiff_t column, dd value) 
 }
 
 /* Seconds, or what they round away. */
-static void read_ticks(const flr_source *source, const char *start, const int64_t *order,
+static void read_ticks(const flr_block *block, const char *start, const int64_t *order,
                        ptrdiff_t count, bool remainders, double *out) {
-    double rate = (double)source->ticks_per_second;
+    double rate = (double)block->ticks_per_second;
     for (ptrdiff_t i = 0; i < count; i++) {
-        const char *address = start + (order ? order[i] : i) * source->values.row_step;
+        const char *address = start + (order ? order[i] : i) * block->values.row_step;
         double ticks = flr_read(FLR_INT64, address), seconds = ticks / rate;
         if (remainders)
             out[i] = (fma(-seconds, rate, ticks) + flr_read_remainder(FLR_INT64, address)) / rate;
@@ -64,36 +64,35 @@ static void read_ticks(const flr_source *source, const char *start, const int64_
     }
 }
 
-/* Part of one column of one source, with rows counted from the top of the source. */
-static void read_column(const flr_source *source, ptrdiff_t column, ptrdiff_t row,
+/* Part of one column of one block, with rows counted from the top of the block. */
+static void read_column(const flr_block *block, ptrdiff_t column, ptrdiff_t row,
                         const int64_t *order, ptrdiff_t count, bool remainders, double *out) {
-    const flr_array *values = &source->values, *mask = &source->mask;
-    bool quantities =
-        source->layout == FLR_DENSE || source->layout == FLR_TICKS || flr_is_sparse(source);
+    const flr_array *values = &block->values, *mask = &block->mask;
+    bool quantities = block->kind == FLR_DENSE || block->kind == FLR_TICKS || flr_is_sparse(block);
     if (remainders && !(quantities && flr_outgrows_double(values->type))) {
         memset(out, 0, (size_t)count * sizeof *out);
         return;
     }
-    if (flr_is_sparse(source)) {
+    if (flr_is_sparse(block)) {
         memset(out, 0, (size_t)count * sizeof *out);
         flr_range rows = {row, row + count}, columns = {column, column + 1};
         if (remainders)
-            flr_visit_entries(source, rows, columns, put_remainder, out);
+            flr_visit_entries(block, rows, columns, put_remainder, out);
         else
-            flr_visit_entries(source, rows, columns, put_entry, out);
+            flr_visit_entries(block, rows, columns, put_entry, out);
         return;
     }
     const char *start = values->data + row * values->row_step;
-    if (source->layout == FLR_LEVELS) {
+    if (block->kind == FLR_CATEGORICAL) {
         convert(values->type, start, values->row_step, order, count, out);
-        double level = (double)(source->first_level + column);
+        double level = (double)(block->first_level + column);
         for (ptrdiff_t i = 0; i < count; i++)
             out[i] = out[i] == level ? 1 : out[i] < 0 ? NAN : 0;
         return;
     }
     start += column * values->column_step;
-    if (source->layout == FLR_TICKS)
-        read_ticks(source, start, order, count, remainders, out);
+    if (block->kind == FLR_TICKS)
+        read_ticks(block, start, order, count, remainders, out);
     else if (remainders)
         convert_as(values->type, true, start, values->row_step, order, count, out);
     else
@@ -103,9 +102,9 @@ static void read_column(const flr_source *source, ptrdiff_t column, ptrdiff_t ro
         for (ptrdiff_t i = 0; i < count; i++)
             out[i] = start[(order ? order[i] : i) * mask->row_step] ? NAN : out[i];
     }
-    for (ptrdiff_t i = 0; source->valid && i < count; i++) {
-        ptrdiff_t bit = source->first_bit + row + (order ? (ptrdiff_t)order[i] : i);
-        uint8_t byte = source->valid[bit >> 3];
+    for (ptrdiff_t i = 0; block->valid && i < count; i++) {
+        ptrdiff_t bit = block->first_bit + row + (order ? (ptrdiff_t)order[i] : i);
+        uint8_t byte = block->valid[bit >> 3];
         if (byte == 0xff && !order)
             i += 7 - (bit & 7);
         else if (!(byte >> (bit & 7) & 1))
@@ -114,8 +113,8 @@ static void read_column(const flr_source *source, ptrdiff_t column, ptrdiff_t ro
 }
 
 /* Whether the values can be used as they lie. */
-static bool is_unmasked(const flr_source *source) {
-    return source->layout == FLR_DENSE && !source->mask.data && !source->valid;
+static bool is_unmasked(const flr_block *block) {
+    return block->kind == FLR_DENSE && !block->mask.data && !block->valid;
 }
 
 /* A variable may be stored in several pieces, as Arrow columns are. */
@@ -125,26 +124,26 @@ static const double *fetch_part(const flr_design *design, ptrdiff_t variable, pt
     const int64_t *order = design->order ? design->order + row : NULL;
     for (ptrdiff_t done = 0, length; done < count; done += length) {
         ptrdiff_t at = order ? order[done] : row + done;
-        const flr_source *source = flr_source_at(design, variable, at);
-        ptrdiff_t column = variable - source->first_variable;
-        at -= source->first_row;
+        const flr_block *block = flr_block_at(design, variable, at);
+        ptrdiff_t column = variable - block->first_variable;
+        at -= block->first_row;
         if (order) {
-            const flr_source *next = source + 1;
-            bool whole = !source->first_row && !flr_is_sparse(source) &&
-                         (next == design->sources + design->source_count || !next->first_row);
+            const flr_block *next = block + 1;
+            bool whole = !block->first_row && !flr_is_sparse(block) &&
+                         (next == design->blocks + design->block_count || !next->first_row);
             length = whole ? count : 1;
-            read_column(source, column, whole ? 0 : at, whole ? order : NULL, length, remainders,
+            read_column(block, column, whole ? 0 : at, whole ? order : NULL, length, remainders,
                         scratch + done);
             continue;
         }
-        length = count - done < source->rows - at ? count - done : source->rows - at;
-        if (length == count && is_unmasked(source) && !remainders) {
-            const flr_array *values = &source->values;
+        length = count - done < block->rows - at ? count - done : block->rows - at;
+        if (length == count && is_unmasked(block) && !remainders) {
+            const flr_array *values = &block->values;
             const char *start = values->data + at * values->row_step + column * values->column_step;
             if (is_double_run(values, start, values->row_step))
                 return (const double *)start;
         }
-        read_column(source, column, at, NULL, length, remainders, scratch + done);
+        read_column(block, column, at, NULL, length, remainders, scratch + done);
     }
     return scratch;
 }
@@ -157,32 +156,32 @@ static const double *fetch(const flr_design *design, ptrdiff_t variable, ptrdiff
 /* What fetch rounded away to give `values`, or NULL if nothing. */
 static const double *fetch_remainders(const flr_design *design, ptrdiff_t variable, ptrdiff_t row,
                                       ptrdiff_t count, const double *values, double *scratch) {
-    const flr_source *source = flr_source_at(design, variable, 0);
-    bool integers = source->values.type != FLR_LONG_DOUBLE && source->ticks_per_second <= 1;
-    if (!flr_outgrows_double(source->values.type) ||
+    const flr_block *block = flr_block_at(design, variable, 0);
+    bool integers = block->values.type != FLR_LONG_DOUBLE && block->ticks_per_second <= 1;
+    if (!flr_outgrows_double(block->values.type) ||
         (integers && dot_plain(values, values, count) < 0x1p106))
         return NULL;
     return fetch_part(design, variable, row, count, true, scratch);
 }
 
-/* The source of `variable`, if it holds all these rows side by side as float64 or float32. */
-static const flr_source *row_major_source(const flr_design *design, ptrdiff_t variable,
-                                          ptrdiff_t row, ptrdiff_t count) {
+/* The block of `variable`, if it holds all these rows side by side as float64 or float32. */
+static const flr_block *row_major_block(const flr_design *design, ptrdiff_t variable, ptrdiff_t row,
+                                        ptrdiff_t count) {
     row += design->first_row;
-    const flr_source *source = flr_source_at(design, variable, row);
-    const flr_array *values = &source->values;
+    const flr_block *block = flr_block_at(design, variable, row);
+    const flr_array *values = &block->values;
     bool adjacent = (values->type == FLR_FLOAT64 && values->column_step == sizeof(double)) ||
                     (values->type == FLR_FLOAT32 && values->column_step == sizeof(float));
-    bool usable = adjacent && is_unmasked(source) && !design->order &&
-                  row + count <= source->first_row + source->rows;
-    return usable ? source : NULL;
+    bool usable = adjacent && is_unmasked(block) && !design->order &&
+                  row + count <= block->first_row + block->rows;
+    return usable ? block : NULL;
 }
 
-static const char *address_of(const flr_design *design, const flr_source *source,
-                              ptrdiff_t variable, ptrdiff_t row) {
-    return source->values.data +
-           (design->first_row + row - source->first_row) * source->values.row_step +
-           (variable - source->first_variable) * source->values.column_step;
+static const char *address_of(const flr_design *design, const flr_block *block, ptrdiff_t variable,
+                              ptrdiff_t row) {
+    return block->values.data +
+           (design->first_row + row - block->first_row) * block->values.row_step +
+           (variable - block->first_variable) * block->values.column_step;
 }
 
 static void flag_entry(void *flags, ptrdiff_t row, ptrdiff_t column, dd value) {
@@ -204,13 +203,13 @@ FLR_INLINE bool all_finite(const char *values, bool floats, ptrdiff_t count) {
     return total == 0;
 }
 
-static void probe_rows(const flr_design *design, const flr_source *source, ptrdiff_t row,
+static void probe_rows(const flr_design *design, const flr_block *block, ptrdiff_t row,
                        ptrdiff_t count, double *flags) {
-    const flr_array *values = &source->values;
+    const flr_array *values = &block->values;
     for (ptrdiff_t i = 0; i < count; i++) {
-        const char *start = address_of(design, source, source->first_variable, row + i);
-        if (!all_finite(start, values->type == FLR_FLOAT32, source->variables))
-            for (ptrdiff_t j = 0; j < source->variables; j++)
+        const char *start = address_of(design, block, block->first_variable, row + i);
+        if (!all_finite(start, values->type == FLR_FLOAT32, block->variables))
+            for (ptrdiff_t j = 0; j < block->variables; j++)
                 flag_entry(flags, i, j,
                            dd_from(flr_read(values->type, start + j * values->column_step)));
     }
@@ -231,16 +230,16 @@ static void probe_column(const flr_design *design, ptrdiff_t variable, ptrdiff_t
 static void probe(const flr_design *design, ptrdiff_t row, ptrdiff_t count, double *flags) {
     memset(flags, 0, (size_t)count * sizeof *flags);
     for (ptrdiff_t variable = 0; variable < design->variables;) {
-        const flr_source *source = flr_source_at(design, variable, 0);
-        ptrdiff_t first = design->first_row + row, covered = source->variables;
-        if (flr_is_sparse(source) && !design->order) {
-            flr_visit_entries(source, (flr_range){first, first + count}, (flr_range){0, covered},
+        const flr_block *block = flr_block_at(design, variable, 0);
+        ptrdiff_t first = design->first_row + row, covered = block->variables;
+        if (flr_is_sparse(block) && !design->order) {
+            flr_visit_entries(block, (flr_range){first, first + count}, (flr_range){0, covered},
                               flag_entry, flags);
-        } else if (covered >= 2 * LANES && row_major_source(design, variable, row, count)) {
-            probe_rows(design, row_major_source(design, variable, row, count), row, count, flags);
+        } else if (covered >= 2 * LANES && row_major_block(design, variable, row, count)) {
+            probe_rows(design, row_major_block(design, variable, row, count), row, count, flags);
         } else {
             probe_column(design, variable, row, count, flags);
-            covered = source->layout == FLR_LEVELS ? covered : 1;
+            covered = block->kind == FLR_CATEGORICAL ? covered : 1;
         }
         variable += covered;
     }
@@ -259,9 +258,16 @@ static void take_roots(flr_vector roots, ptrdiff_t count, double scale) {
 
 static ptrdiff_t roots(const flr_design *design, double root_scale, ptrdiff_t row, ptrdiff_t count,
                        flr_vector out, ptrdiff_t *dropped) {
+    ptrdiff_t present = 0;
+    if (design->roots.hi) {
+        for (ptrdiff_t i = 0; i < count; i++) {
+            dd_set(out, i, dd_scale(dd_get(design->roots, row + i), root_scale));
+            present += out.hi[i] != 0;
+        }
+        return present;
+    }
     if (design->drop_missing)
         probe(design, row, count, out.hi);
-    ptrdiff_t present = 0;
     for (ptrdiff_t done = 0; done < count; done += FLR_MOST_ROWS) {
         ptrdiff_t length = count - done < FLR_MOST_ROWS ? count - done : FLR_MOST_ROWS;
         double scratch[FLR_MOST_ROWS], *weight = out.hi + done;

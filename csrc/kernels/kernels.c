@@ -7,6 +7,7 @@
 #include "pack.h"
 #include "products.h"
 #include "tile.h"
+#include "matrices.h"
 /* clang-format on */
 
 /* Several streams at once draw more from memory than one does. */
@@ -55,10 +56,13 @@ const flr_kernels TABLE(FLR_ISA) = {
     .multiply_data = multiply_data,
     .multiply_data_transposed = multiply_data_transposed,
     .summarize = summarize,
-    .solve_block = solve_block,
+    .multiply_matrices = multiply_matrices,
+    .solve_rows = solve_rows,
+    .scatter_rows = scatter_rows,
     .dot = dot,
     .add_multiple = add_multiple,
     .rotate = rotate,
+    .combine = combine,
     .forward = forward,
     .backward = backward,
     .square = square,

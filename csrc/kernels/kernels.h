@@ -2,15 +2,7 @@
 #ifndef FLR_KERNELS_H
 #define FLR_KERNELS_H
 
-#include "basis.h"
-#include "dd.h"
-#include "fastlr.h"
-#include "sources.h"
-
-enum {
-    FLR_ROW_GROUP = 8,   /* kernels take rows in groups of this many; a multiple of all `lanes` */
-    FLR_MOST_ROWS = 256, /* in a block */
-};
+#include "design/design.h"
 
 /* A block of Z in panels of `lanes` columns, each stored row by row: cell (r, c) is at
  * (c / lanes) * panel_step + r * lanes + c % lanes. Rows are padded with zeros to a whole group,
@@ -18,7 +10,25 @@ enum {
 typedef struct {
     flr_vector cells;
     ptrdiff_t rows, columns, panel_step;
-} flr_block;
+} flr_packed;
+
+/* A matrix in any of the layouts that the tile reads. With L lanes, cell (i, k) is at
+ *
+ *     (i / L) * band_step + (i % L) * row_step + (k / L) * panel_step + (k % L) * lane_step. */
+typedef struct {
+    double *cells;
+    ptrdiff_t band_step, row_step, panel_step, lane_step;
+} flr_view;
+
+typedef enum { FLR_SET, FLR_ADD, FLR_SUBTRACT } flr_update;
+
+/* c = a b, c += a b or c -= a b. The rows of b and c are whole vectors at an even step, padded like
+ * those of a packed block. */
+typedef struct {
+    flr_view a, b, c;
+    ptrdiff_t rows, depth, columns;
+    flr_update update;
+} flr_product;
 
 /* Memory that the next block will come from. Kernels request `rate` cache lines of it for each
  * row group and panel that they work on, so that reading overlaps with arithmetic. */
@@ -50,8 +60,8 @@ typedef struct flr_kernels {
     ptrdiff_t lanes, tile_columns;
     ptrdiff_t depth; /* rows of a block at which a tile's operands fill the first-level cache */
 
-    /* Fill `block` from this row and column of Z on, before weighting. */
-    void (*pack)(flr_packer *packer, ptrdiff_t row, ptrdiff_t column, const flr_block *block);
+    /* Fill `packed` from this row and column of Z on, before weighting. */
+    void (*pack)(flr_packer *packer, ptrdiff_t row, ptrdiff_t column, const flr_packed *packed);
 
     /* One variable as stored, in `scratch` or where it lies. */
     const double *(*fetch)(const flr_design *design, ptrdiff_t variable, ptrdiff_t row,
@@ -70,17 +80,17 @@ typedef struct flr_kernels {
                        flr_vector roots, ptrdiff_t *dropped);
 
     /* Multiply each row by its root. A root of zero clears the row, whatever it holds. */
-    void (*weigh)(const flr_block *block, flr_vector roots);
+    void (*weigh)(const flr_packed *packed, flr_vector roots);
 
     /* Add the lower triangle of block' block, within these rows and columns, to `gram`. Ranges
      * begin on a panel. Cells above the diagonal, up to the end of its panel, may change too. */
-    void (*cross)(const flr_block *block, flr_range rows, flr_range columns, const flr_gram *gram,
+    void (*cross)(const flr_packed *packed, flr_range rows, flr_range columns, const flr_gram *gram,
                   flr_prefetch *prefetch);
 
     /* products += block vector; sums += block' products. Vectors are padded like the block. */
-    void (*multiply)(const flr_block *block, const double *vector, flr_vector products,
+    void (*multiply)(const flr_packed *packed, const double *vector, flr_vector products,
                      flr_prefetch *prefetch);
-    void (*multiply_transposed)(const flr_block *block, flr_vector products, flr_vector sums,
+    void (*multiply_transposed)(const flr_packed *packed, flr_vector products, flr_vector sums,
                                 flr_prefetch *prefetch);
 
     /* The same in float64, straight from the data: one vector is not worth packing for. Rows are
@@ -91,17 +101,27 @@ typedef struct flr_kernels {
                                      const double *products, bool masked, double *sums);
 
     /* Fold the rows with a non-zero share into the arrays of `summary`, padded like the block. */
-    void (*summarize)(const flr_block *block, const double *shares, const flr_summary *summary);
+    void (*summarize)(const flr_packed *packed, const double *shares, const flr_summary *summary);
 
-    /* block = L^-1 block, for a lower triangle with a row for each of the block's. A zero on its
-     * diagonal clears the row. */
-    void (*solve_block)(const flr_block *block, const double *lower, ptrdiff_t step);
+    void (*multiply_matrices)(const flr_product *product);
+
+    /* b = L^-1 b, for the lower triangle with cell (i, k) at i * row_step + k * column_step. A zero
+     * on its diagonal clears the row. */
+    void (*solve_rows)(flr_view b, ptrdiff_t rows, ptrdiff_t columns, const double *lower,
+                       ptrdiff_t row_step, ptrdiff_t column_step);
+
+    /* Add each row to row places[r] of `sums`, unless that is negative. */
+    void (*scatter_rows)(const flr_packed *packed, const ptrdiff_t *places, double *sums,
+                         ptrdiff_t step);
 
     /* On vectors of any length. They are double-double if `b` is; `a` may be plain even so. */
     dd (*dot)(flr_vector a, flr_vector b, ptrdiff_t count);
     void (*add_multiple)(dd factor, flr_vector a, flr_vector b,
                          ptrdiff_t count); /* b += factor a */
     void (*rotate)(dd cosine, dd sine, flr_vector a, flr_vector b, ptrdiff_t count);
+
+    /* (a, b) = (mix[0] a + mix[1] b, mix[2] a + mix[3] b), in float64. */
+    void (*combine)(const double mix[4], double *a, double *b, ptrdiff_t count);
 
     /* x = L^-1 x, x = L'^-1 x and, in plain float64, x = L L' x, for a lower triangle. */
     void (*forward)(flr_vector lower, ptrdiff_t step, ptrdiff_t size, flr_vector x);
@@ -112,5 +132,26 @@ typedef struct flr_kernels {
     double (*read_all)(const double *values, ptrdiff_t count);
     double (*spin)(ptrdiff_t count);
 } flr_kernels;
+
+static inline flr_view flr_view_packed(const flr_kernels *kernels, const flr_packed *packed) {
+    ptrdiff_t lanes = kernels->lanes;
+    return (flr_view){packed->cells.hi, lanes * lanes, lanes, packed->panel_step, 1};
+}
+
+static inline flr_view flr_view_rows(const flr_kernels *kernels, const double *cells,
+                                     ptrdiff_t step) {
+    return (flr_view){(double *)cells, kernels->lanes * step, step, kernels->lanes, 1};
+}
+
+static inline flr_view flr_transposed(flr_view view) {
+    return (flr_view){view.cells, view.panel_step, view.lane_step, view.band_step, view.row_step};
+}
+
+/* The part from a corner on, which must lie on a multiple of the lanes. */
+static inline flr_view flr_view_from(flr_view view, ptrdiff_t lanes, ptrdiff_t row,
+                                     ptrdiff_t column) {
+    view.cells += row / lanes * view.band_step + column / lanes * view.panel_step;
+    return view;
+}
 
 #endif

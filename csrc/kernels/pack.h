@@ -3,7 +3,7 @@
 
 static const double ZEROS[FLR_MOST_ROWS];
 
-/* Whole panels that a source holds row by row, as float64 or float32. A plain block is one too. */
+/* Whole panels that a block holds row by row, as float64 or float32. A plain block is one too. */
 typedef struct {
     const char *start;
     ptrdiff_t columns, row_step, panel_step; /* steps in bytes */
@@ -30,33 +30,34 @@ FLR_INLINE void put(flr_vector cells, ptrdiff_t at, bool precise, vec values, ve
         vec_store(cells.hi + at, vec_fma(values, scale, -centre));
 }
 
-/* The panels among `columns` from `column` on that one source holds row by row. May be none. */
+/* The panels among `columns` from `column` on that one block holds row by row. May be none. */
 static row_panels find_panels(const flr_packer *packer, ptrdiff_t row, ptrdiff_t rows,
                               ptrdiff_t column, ptrdiff_t columns) {
     const flr_design *design = packer->design;
     bool possible = !design->model.factors && column + LANES <= design->model.features;
-    const flr_source *source = possible ? row_major_source(design, column, row, rows) : NULL;
-    if (!source)
+    ptrdiff_t variable = possible ? flr_stored_variable(design, column) : 0;
+    const flr_block *block = possible ? row_major_block(design, variable, row, rows) : NULL;
+    if (!block)
         return (row_panels){0};
-    ptrdiff_t available = source->first_variable + source->variables - column;
-    return (row_panels){address_of(design, source, column, row),
+    ptrdiff_t available = block->first_variable + block->variables - variable;
+    return (row_panels){address_of(design, block, variable, row),
                         (available < columns ? available : columns) / LANES * LANES,
-                        source->values.row_step,
-                        LANES * source->values.column_step,
-                        source->values.type == FLR_FLOAT32,
+                        block->values.row_step,
+                        LANES * block->values.column_step,
+                        block->values.type == FLR_FLOAT32,
                         packer->basis->scale + column,
                         packer->basis->centre + column};
 }
 
-FLR_INLINE void copy_rows(const row_panels *from, ptrdiff_t r, int count, const flr_block *block,
+FLR_INLINE void copy_rows(const row_panels *from, ptrdiff_t r, int count, const flr_packed *packed,
                           bool floats, bool precise, flr_prefetch *prefetch) {
-    const char *source = from->start + r * from->row_step;
-    flr_vector target = dd_tail(block->cells, r * LANES);
-    for (ptrdiff_t c = 0, at = 0; c < from->columns; c += LANES, at += block->panel_step) {
+    const char *start = from->start + r * from->row_step;
+    flr_vector target = dd_tail(packed->cells, r * LANES);
+    for (ptrdiff_t c = 0, at = 0; c < from->columns; c += LANES, at += packed->panel_step) {
         prefetch_step(prefetch);
         vec scale = vec_load(from->scale + c), centre = vec_load(from->centre + c),
             rows[FLR_ROW_GROUP];
-        const char *row = source + c * (ptrdiff_t)(floats ? sizeof(float) : sizeof(double));
+        const char *row = start + c * (ptrdiff_t)(floats ? sizeof(float) : sizeof(double));
         UNROLL for (int i = 0; i < count; i++) {
             rows[i] = vec_load_as(floats, row);
             row = i + 1 < count ? step_on(row, from->row_step) : row;
@@ -67,22 +68,22 @@ FLR_INLINE void copy_rows(const row_panels *from, ptrdiff_t r, int count, const 
 }
 
 FLR_INLINE void copy_panels_as(bool floats, bool precise, flr_prefetch *shared, row_panels from,
-                               flr_block block) {
+                               flr_packed packed) {
     flr_prefetch prefetch = *shared;
     ptrdiff_t r = 0;
-    for (; r + FLR_ROW_GROUP <= block.rows; r += FLR_ROW_GROUP)
-        copy_rows(&from, r, FLR_ROW_GROUP, &block, floats, precise, &prefetch);
-    for (; r < block.rows; r++)
-        copy_rows(&from, r, 1, &block, floats, precise, &prefetch);
+    for (; r + FLR_ROW_GROUP <= packed.rows; r += FLR_ROW_GROUP)
+        copy_rows(&from, r, FLR_ROW_GROUP, &packed, floats, precise, &prefetch);
+    for (; r < packed.rows; r++)
+        copy_rows(&from, r, 1, &packed, floats, precise, &prefetch);
     *shared = prefetch;
 }
 
 __attribute__((noinline)) static void copy_panels(flr_prefetch *prefetch, const row_panels *from,
-                                                  const flr_block *block) {
-    if (block->cells.lo)
-        WITH_FLAG(from->floats, copy_panels_as, true, prefetch, *from, *block);
+                                                  const flr_packed *packed) {
+    if (packed->cells.lo)
+        WITH_FLAG(from->floats, copy_panels_as, true, prefetch, *from, *packed);
     else
-        WITH_FLAG(from->floats, copy_panels_as, false, prefetch, *from, *block);
+        WITH_FLAG(from->floats, copy_panels_as, false, prefetch, *from, *packed);
 }
 
 FLR_INLINE ptrdiff_t padded_rows(ptrdiff_t rows) {
@@ -167,7 +168,7 @@ static column_view view_column(const flr_packer *packer, ptrdiff_t column, ptrdi
     return view_variable(packer, column, row, rows, scratch);
 }
 
-FLR_INLINE void transpose_as(flr_packer *packer, const column_view views[LANES], flr_block block,
+FLR_INLINE void transpose_as(flr_packer *packer, const column_view views[LANES], flr_packed packed,
                              bool precise, bool remainders) {
     vec scale, centre;
     const double *values[LANES];
@@ -177,7 +178,7 @@ FLR_INLINE void transpose_as(flr_packer *packer, const column_view views[LANES],
         values[c] = views[c].values;
     }
     flr_prefetch prefetch = packer->prefetch;
-    for (ptrdiff_t group = 0; group < block.rows; group += FLR_ROW_GROUP) {
+    for (ptrdiff_t group = 0; group < packed.rows; group += FLR_ROW_GROUP) {
         prefetch_step(&prefetch);
         UNROLL for (int part = 0; part < FLR_ROW_GROUP; part += LANES) {
             ptrdiff_t r = group + part;
@@ -192,11 +193,11 @@ FLR_INLINE void transpose_as(flr_packer *packer, const column_view views[LANES],
             UNROLL for (int i = 0; i < LANES; i++) {
                 ptrdiff_t at = (r + i) * LANES;
                 if (!remainders)
-                    put(block.cells, at, precise, hi[i], scale, centre);
+                    put(packed.cells, at, precise, hi[i], scale, centre);
                 else if (precise)
-                    vdd_store(block.cells, at, centred(hi[i], lo[i], scale, centre));
+                    vdd_store(packed.cells, at, centred(hi[i], lo[i], scale, centre));
                 else
-                    vec_store(block.cells.hi + at, centred(hi[i], lo[i], scale, centre).hi);
+                    vec_store(packed.cells.hi + at, centred(hi[i], lo[i], scale, centre).hi);
             }
         }
     }
@@ -216,78 +217,84 @@ static bool view_panel(const flr_packer *packer, ptrdiff_t row, ptrdiff_t rows, 
     return remainders;
 }
 
-/* Pack the first panel of `block`. */
+/* Pack the first panel of `packed`. */
 static void transpose_panel(flr_packer *packer, ptrdiff_t row, ptrdiff_t column,
-                            const flr_block *block) {
+                            const flr_packed *packed) {
     column_view views[LANES];
-    bool precise = block->cells.lo;
-    bool remainders = view_panel(packer, row, block->rows, column, block->columns, precise, views);
+    bool precise = packed->cells.lo;
+    bool remainders =
+        view_panel(packer, row, packed->rows, column, packed->columns, precise, views);
     if (remainders)
-        transpose_as(packer, views, *block, precise, true);
+        transpose_as(packer, views, *packed, precise, true);
     else if (precise)
-        transpose_as(packer, views, *block, true, false);
+        transpose_as(packer, views, *packed, true, false);
     else
-        transpose_as(packer, views, *block, false, false);
+        transpose_as(packer, views, *packed, false, false);
 }
 
 typedef struct {
     const flr_basis *basis;
-    const flr_block *block;
+    const flr_packed *packed;
     ptrdiff_t column;
 } scatter_state;
 
 static void scatter_entry(void *argument, ptrdiff_t row, ptrdiff_t column, dd value) {
     const scatter_state *state = argument;
     ptrdiff_t c = column - state->column;
-    dd_set(state->block->cells, c / LANES * state->block->panel_step + row * LANES + c % LANES,
+    dd_set(state->packed->cells, c / LANES * state->packed->panel_step + row * LANES + c % LANES,
            flr_centred(value, state->basis->scale[column], state->basis->centre[column]));
 }
 
-/* Pack the whole panels of sparse terms that `block` starts with, and return their width. */
+/* Pack the whole panels of sparse terms that `packed` starts with, and return their width. */
 static ptrdiff_t scatter_panels(const flr_packer *packer, ptrdiff_t row, ptrdiff_t column,
-                                const flr_block *block) {
+                                const flr_packed *packed) {
     const flr_design *design = packer->design;
-    ptrdiff_t available = design->model.features - column, first = design->first_row + row;
-    if (available < LANES || design->model.factors || design->order ||
-        !flr_is_sparse(design->sources))
+    if (!(flr_walked_kinds(design) & (1u << FLR_CSR | 1u << FLR_CSC)) ||
+        column >= design->model.features)
         return 0;
-    ptrdiff_t width = (available < block->columns ? available : block->columns) / LANES * LANES;
+    const flr_block *block = flr_block_at(design, column, 0);
+    ptrdiff_t available = block->first_variable + block->variables - column;
+    if (!flr_is_sparse(block))
+        return 0;
+    ptrdiff_t width = (available < packed->columns ? available : packed->columns) / LANES * LANES;
     for (ptrdiff_t c = 0; c < width; c += LANES) {
         vec centre = vec_load(packer->basis->centre + column + c), zero = {0};
-        for (ptrdiff_t r = 0, at = c / LANES * block->panel_step; r < block->rows; r++)
-            put(block->cells, at + r * LANES, block->cells.lo, zero, zero, centre);
+        for (ptrdiff_t r = 0, at = c / LANES * packed->panel_step; r < packed->rows; r++)
+            put(packed->cells, at + r * LANES, packed->cells.lo, zero, zero, centre);
     }
-    scatter_state state = {packer->basis, block, column};
-    flr_visit_entries(design->sources, (flr_range){first, first + block->rows},
-                      (flr_range){column, column + width}, scatter_entry, &state);
+    scatter_state state = {packer->basis, packed, column};
+    flr_walk_block(design, block, (flr_range){row, row + packed->rows},
+                   (flr_range){column, column + width}, scatter_entry, &state);
     return width;
 }
 
-static void pack(flr_packer *packer, ptrdiff_t row, ptrdiff_t column, const flr_block *block) {
+static void pack(flr_packer *packer, ptrdiff_t row, ptrdiff_t column, const flr_packed *packed) {
     if (packer->design->model.factors && column < packer->design->model.terms)
-        cache_features(packer, row, block->rows);
-    for (ptrdiff_t done = scatter_panels(packer, row, column, block); done < block->columns;) {
-        flr_block rest = {dd_tail(block->cells, done / LANES * block->panel_step), block->rows,
-                          block->columns - done, block->panel_step};
+        cache_features(packer, row, packed->rows);
+    for (ptrdiff_t done = 0; done < packed->columns;) {
+        flr_packed rest = {dd_tail(packed->cells, done / LANES * packed->panel_step), packed->rows,
+                           packed->columns - done, packed->panel_step};
         row_panels panels = find_panels(packer, row, rest.rows, column + done, rest.columns);
         if (panels.columns)
             copy_panels(&packer->prefetch, &panels, &rest);
-        else
+        ptrdiff_t width =
+            panels.columns ? panels.columns : scatter_panels(packer, row, column + done, &rest);
+        if (!width)
             transpose_panel(packer, row, column + done, &rest);
-        done += panels.columns ? panels.columns : LANES;
+        done += width ? width : LANES;
     }
-    for (ptrdiff_t r = block->rows; r % FLR_ROW_GROUP; r++) {
-        for (ptrdiff_t c = 0, at = r * LANES; c < block->columns; c += LANES) {
-            vec_store(block->cells.hi + at, (vec){0});
-            if (block->cells.lo)
-                vec_store(block->cells.lo + at, (vec){0});
-            at += block->panel_step;
+    for (ptrdiff_t r = packed->rows; r % FLR_ROW_GROUP; r++) {
+        for (ptrdiff_t c = 0, at = r * LANES; c < packed->columns; c += LANES) {
+            vec_store(packed->cells.hi + at, (vec){0});
+            if (packed->cells.lo)
+                vec_store(packed->cells.lo + at, (vec){0});
+            at += packed->panel_step;
         }
     }
 }
 
-static void weigh(const flr_block *block, flr_vector factors) {
-    flr_block b = *block;
+static void weigh(const flr_packed *packed, flr_vector factors) {
+    flr_packed b = *packed;
     for (ptrdiff_t c = 0; c < b.columns; c += LANES) {
         flr_vector panel = dd_tail(b.cells, c / LANES * b.panel_step);
         for (ptrdiff_t r = 0; r < b.rows; r++) {

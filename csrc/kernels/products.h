@@ -1,16 +1,16 @@
 /* Products of a block with vectors, and its column statistics. */
 
-static row_panels panels_of(const flr_block *block) {
-    return (row_panels){.start = (const char *)block->cells.hi,
-                        .columns = block->columns,
+static row_panels panels_of(const flr_packed *packed) {
+    return (row_panels){.start = (const char *)packed->cells.hi,
+                        .columns = packed->columns,
                         .row_step = LANES * sizeof(double),
-                        .panel_step = block->panel_step * (ptrdiff_t)sizeof(double)};
+                        .panel_step = packed->panel_step * (ptrdiff_t)sizeof(double)};
 }
 
 /* Row i of a group in one panel. Rows from `count` on repeat the first, for they may not exist. */
-FLR_INLINE vec load_row(const row_panels *panels, const char *source, ptrdiff_t column, int i,
+FLR_INLINE vec load_row(const row_panels *panels, const char *start, ptrdiff_t column, int i,
                         ptrdiff_t count, bool floats, bool as_given) {
-    vec cells = vec_load_as(floats, source + (i < count ? i : 0) * panels->row_step);
+    vec cells = vec_load_as(floats, start + (i < count ? i : 0) * panels->row_step);
     return as_given ? cells
                     : vec_fma(cells, vec_load(panels->scale + column),
                               -vec_load(panels->centre + column));
@@ -21,12 +21,12 @@ FLR_INLINE void multiply_group(const row_panels *panels, ptrdiff_t r, ptrdiff_t 
                                flr_prefetch *prefetch) {
     vec sums[FLR_ROW_GROUP];
     UNROLL for (int i = 0; i < FLR_ROW_GROUP; i++) sums[i] = (vec){0};
-    const char *source = panels->start + r * panels->row_step;
-    for (ptrdiff_t c = 0; c < panels->columns; c += LANES, source += panels->panel_step) {
+    const char *start = panels->start + r * panels->row_step;
+    for (ptrdiff_t c = 0; c < panels->columns; c += LANES, start += panels->panel_step) {
         prefetch_step(prefetch);
         vec factors = vec_load(vector + c);
         UNROLL for (int i = 0; i < FLR_ROW_GROUP; i++) sums[i] = vec_accumulate(
-            load_row(panels, source, c, i, count, floats, as_given), factors, sums[i]);
+            load_row(panels, start, c, i, count, floats, as_given), factors, sums[i]);
     }
     UNROLL for (int part = 0; part < FLR_ROW_GROUP / LANES; part++) {
         double *out = products + r + part * LANES;
@@ -45,10 +45,10 @@ FLR_INLINE void multiply_panels(row_panels panels, ptrdiff_t rows, bool floats, 
     *shared = prefetch;
 }
 
-static vec panel_norms(const flr_block *block, ptrdiff_t column) {
-    const double *panel = block->cells.hi + column / LANES * block->panel_step;
+static vec panel_norms(const flr_packed *packed, ptrdiff_t column) {
+    const double *panel = packed->cells.hi + column / LANES * packed->panel_step;
     vec sums[FLR_ROW_GROUP] = {0};
-    for (ptrdiff_t r = 0; r < block->rows; r += FLR_ROW_GROUP, panel += FLR_ROW_GROUP * LANES) {
+    for (ptrdiff_t r = 0; r < packed->rows; r += FLR_ROW_GROUP, panel += FLR_ROW_GROUP * LANES) {
         UNROLL for (int i = 0; i < FLR_ROW_GROUP; i++) {
             vec cells = vec_load(panel + i * LANES);
             sums[i] = vec_fma(cells, cells, sums[i]);
@@ -58,29 +58,29 @@ static vec panel_norms(const flr_block *block, ptrdiff_t column) {
                     ((sums[4] + sums[5]) + (sums[6] + sums[7])));
 }
 
-FLR_INLINE void multiply_precise(bool has_lo, flr_block block, const double *vector,
+FLR_INLINE void multiply_precise(bool has_lo, flr_packed packed, const double *vector,
                                  flr_vector products, flr_prefetch *shared) {
     vec bounds = {0};
-    for (ptrdiff_t c = 0; c < block.columns; c += LANES) {
-        vec sizes = panel_norms(&block, c) * vec_load(vector + c);
+    for (ptrdiff_t c = 0; c < packed.columns; c += LANES) {
+        vec sizes = panel_norms(&packed, c) * vec_load(vector + c);
         bounds += vec_select(sizes < 0, -sizes, sizes);
     }
     /* In the middle of a binade, so that all lanes round to one grid and add up exactly. */
     vec anchor = vec_all(6 / flr_unit_scale(vec_total(bounds)));
     flr_prefetch prefetch = *shared;
-    for (ptrdiff_t r = 0; r < block.rows; r += LANES) {
+    for (ptrdiff_t r = 0; r < packed.rows; r += LANES) {
         vec hi[LANES], lo[LANES];
         UNROLL for (int i = 0; i < LANES; i++) {
             hi[i] = anchor;
             lo[i] = (vec){0};
         }
-        for (ptrdiff_t c = 0, at = r * LANES; c < block.columns;
-             c += LANES, at += block.panel_step) {
+        for (ptrdiff_t c = 0, at = r * LANES; c < packed.columns;
+             c += LANES, at += packed.panel_step) {
             prefetch_step(&prefetch);
             vdd factors = {vec_load(vector + c), {0}};
             UNROLL for (int i = 0; i < LANES; i++) {
-                vdd sum = vdd_anchored_fma(vdd_load_if(has_lo, block.cells, at + i * LANES), has_lo,
-                                           factors, false, (vdd){hi[i], lo[i]});
+                vdd sum = vdd_anchored_fma(vdd_load_if(has_lo, packed.cells, at + i * LANES),
+                                           has_lo, factors, false, (vdd){hi[i], lo[i]});
                 hi[i] = sum.hi;
                 lo[i] = sum.lo;
             }
@@ -92,12 +92,12 @@ FLR_INLINE void multiply_precise(bool has_lo, flr_block block, const double *vec
     *shared = prefetch;
 }
 
-static void multiply(const flr_block *block, const double *vector, flr_vector products,
+static void multiply(const flr_packed *packed, const double *vector, flr_vector products,
                      flr_prefetch *prefetch) {
     if (products.lo)
-        WITH_FLAG(block->cells.lo, multiply_precise, *block, vector, products, prefetch);
+        WITH_FLAG(packed->cells.lo, multiply_precise, *packed, vector, products, prefetch);
     else
-        multiply_panels(panels_of(block), padded_rows(block->rows), false, true, vector,
+        multiply_panels(panels_of(packed), padded_rows(packed->rows), false, true, vector,
                         products.hi, prefetch);
 }
 
@@ -110,12 +110,12 @@ FLR_INLINE void gather_group(const row_panels *panels, ptrdiff_t r, ptrdiff_t co
                              flr_prefetch *prefetch) {
     vec factors[FLR_ROW_GROUP];
     UNROLL for (int i = 0; i < FLR_ROW_GROUP; i++) factors[i] = vec_all(products[r + i]);
-    const char *source = panels->start + r * panels->row_step;
-    for (ptrdiff_t c = 0; c < panels->columns; c += LANES, source += panels->panel_step) {
+    const char *start = panels->start + r * panels->row_step;
+    for (ptrdiff_t c = 0; c < panels->columns; c += LANES, start += panels->panel_step) {
         prefetch_step(prefetch);
         vec parts[2] = {0};
         UNROLL for (int i = 0; i < FLR_ROW_GROUP; i++) parts[i % 2] =
-            masked_fma(load_row(panels, source, c, i, count, floats, as_given), factors[i],
+            masked_fma(load_row(panels, start, c, i, count, floats, as_given), factors[i],
                        parts[i % 2], masked);
         vec_store(sums + c, vec_load(sums + c) + (parts[0] + parts[1]));
     }
@@ -134,17 +134,17 @@ FLR_INLINE void gather_panels(row_panels panels, ptrdiff_t rows, bool floats, bo
     *shared = prefetch;
 }
 
-FLR_INLINE void multiply_transposed_precise(bool has_lo, flr_block block, flr_vector products,
+FLR_INLINE void multiply_transposed_precise(bool has_lo, flr_packed packed, flr_vector products,
                                             flr_vector sums, flr_prefetch *shared) {
     enum { CHAINS = 4 };
-    double norm = sqrt(dot_plain(products.hi, products.hi, block.rows));
+    double norm = sqrt(dot_plain(products.hi, products.hi, packed.rows));
     flr_prefetch prefetch = *shared;
-    for (ptrdiff_t c = 0; c < block.columns; c += LANES) {
-        flr_vector panel = dd_tail(block.cells, c / LANES * block.panel_step);
-        vec anchor = 3 * norm * panel_norms(&block, c);
+    for (ptrdiff_t c = 0; c < packed.columns; c += LANES) {
+        flr_vector panel = dd_tail(packed.cells, c / LANES * packed.panel_step);
+        vec anchor = 3 * norm * panel_norms(&packed, c);
         vdd parts[CHAINS], total = vdd_load(sums, c);
         UNROLL for (int s = 0; s < CHAINS; s++) parts[s] = (vdd){anchor, {0}};
-        for (ptrdiff_t group = 0; group < block.rows; group += FLR_ROW_GROUP) {
+        for (ptrdiff_t group = 0; group < packed.rows; group += FLR_ROW_GROUP) {
             prefetch_step(&prefetch);
             UNROLL for (int i = 0; i < FLR_ROW_GROUP; i++) {
                 ptrdiff_t r = group + i;
@@ -160,12 +160,12 @@ FLR_INLINE void multiply_transposed_precise(bool has_lo, flr_block block, flr_ve
     *shared = prefetch;
 }
 
-static void multiply_transposed(const flr_block *block, flr_vector products, flr_vector sums,
+static void multiply_transposed(const flr_packed *packed, flr_vector products, flr_vector sums,
                                 flr_prefetch *prefetch) {
     if (products.lo)
-        WITH_FLAG(block->cells.lo, multiply_transposed_precise, *block, products, sums, prefetch);
+        WITH_FLAG(packed->cells.lo, multiply_transposed_precise, *packed, products, sums, prefetch);
     else
-        gather_panels(panels_of(block), padded_rows(block->rows), false, true, false, products.hi,
+        gather_panels(panels_of(packed), padded_rows(packed->rows), false, true, false, products.hi,
                       sums.hi, prefetch);
 }
 
@@ -282,12 +282,12 @@ static void multiply_data_transposed(flr_packer *packer, ptrdiff_t row, ptrdiff_
     WITH_FLAG(masked, multiply_data_as, true, row, (product){packer, rows, products, sums});
 }
 
-static void summarize(const flr_block *block, const double *shares, const flr_summary *summary) {
-    const double *panel = block->cells.hi;
-    for (ptrdiff_t c = 0; c < block->columns; c += LANES, panel += block->panel_step) {
+static void summarize(const flr_packed *packed, const double *shares, const flr_summary *summary) {
+    const double *panel = packed->cells.hi;
+    for (ptrdiff_t c = 0; c < packed->columns; c += LANES, panel += packed->panel_step) {
         vec low = vec_load(summary->low + c), high = vec_load(summary->high + c);
         vec mean = {0}, mean_square = {0};
-        for (ptrdiff_t r = 0; r < block->rows; r++) {
+        for (ptrdiff_t r = 0; r < packed->rows; r++) {
             if (shares[r] == 0)
                 continue;
             vec cells = vec_load(panel + r * LANES), weighted = cells * shares[r];

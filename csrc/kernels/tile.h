@@ -107,58 +107,33 @@ __attribute__((noinline)) static void precise_tile(ptrdiff_t rows, const tile *t
                   WITH_FLAG(t->a.lo, precise_tile_of, constant, *t, a_norms, b_norms, prefetch))
 }
 
-/* Rows of the result whose panels stay in the second-level cache while all columns pass by. */
-enum { BAND = 144 };
-
-static void cross(const flr_block *block, flr_range rows, flr_range columns, const flr_gram *gram,
+static void cross(const flr_packed *packed, flr_range rows, flr_range columns, const flr_gram *gram,
                   flr_prefetch *prefetch) {
     bool precise = gram->cells.lo;
     ptrdiff_t width = precise ? LANES : TILE_PANELS * LANES;
-    tile t = {.depth = block->rows, .panel_step = block->panel_step, .out_step = gram->step};
-    double norms[BAND];
-    for (ptrdiff_t top = rows.begin; top < rows.end; top += BAND) {
-        ptrdiff_t bottom = top + BAND < rows.end ? top + BAND : rows.end;
+    tile t = {.depth = packed->rows, .panel_step = packed->panel_step, .out_step = gram->step};
+    double norms[FLR_BAND];
+    for (ptrdiff_t top = rows.begin; top < rows.end; top += FLR_BAND) {
+        ptrdiff_t bottom = top + FLR_BAND < rows.end ? top + FLR_BAND : rows.end;
         for (ptrdiff_t i = top; precise && i < bottom; i += LANES)
-            vec_store(norms + (i - top), panel_norms(block, i));
+            vec_store(norms + (i - top), panel_norms(packed, i));
 
         for (ptrdiff_t j = columns.begin; j < columns.end && j < bottom; j += width) {
             vec b_norms = !precise   ? (vec){0}
                           : j >= top ? vec_load(norms + (j - top))
-                                     : panel_norms(block, j);
-            t.b = dd_tail(block->cells, j / LANES * t.panel_step);
+                                     : panel_norms(packed, j);
+            t.b = dd_tail(packed->cells, j / LANES * t.panel_step);
             for (ptrdiff_t i = top > j ? top : j; i < bottom; i += LANES) {
                 ptrdiff_t height = bottom - i < LANES ? bottom - i : LANES;
                 ptrdiff_t last = i < columns.end ? i : columns.end - 1;
                 ptrdiff_t panels = last - j < width ? (last - j) / LANES + 1 : TILE_PANELS;
-                t.a = dd_tail(block->cells, i / LANES * t.panel_step);
+                t.a = dd_tail(packed->cells, i / LANES * t.panel_step);
                 t.out = dd_tail(gram->cells, i * gram->step + j);
                 if (precise)
                     precise_tile(height, &t, norms + (i - top), b_norms, prefetch);
                 else
                     plain_tile(height, panels, &t, prefetch);
             }
-        }
-    }
-}
-
-static void solve_block(const flr_block *block, const double *lower, ptrdiff_t step) {
-    enum { CHAINS = 4 };
-    for (ptrdiff_t r = 0; r < block->rows; r++, lower += step) {
-        double inverse = lower[r] == 0 ? 0 : 1 / lower[r];
-        double *panel = block->cells.hi;
-        for (ptrdiff_t c = 0; c < block->columns; c += LANES, panel += block->panel_step) {
-            vec sums[CHAINS] = {0};
-            ptrdiff_t k = 0;
-            for (; k + CHAINS <= r; k += CHAINS) {
-                UNROLL for (int s = 0; s < CHAINS; s++) {
-                    sums[s] =
-                        vec_fma(vec_all(lower[k + s]), vec_load(panel + (k + s) * LANES), sums[s]);
-                }
-            }
-            for (; k < r; k++)
-                sums[0] = vec_fma(vec_all(lower[k]), vec_load(panel + k * LANES), sums[0]);
-            vec sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-            vec_store(panel + r * LANES, (vec_load(panel + r * LANES) - sum) * inverse);
         }
     }
 }

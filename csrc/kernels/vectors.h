@@ -84,6 +84,21 @@ static void rotate(dd cosine, dd sine, flr_vector a, flr_vector b, ptrdiff_t cou
     }
 }
 
+static void combine(const double mix[4], double *a, double *b, ptrdiff_t count) {
+    double aa = mix[0], ab = mix[1], ba = mix[2], bb = mix[3];
+    ptrdiff_t i = 0;
+    for (; i + LANES <= count; i += LANES) {
+        vec x = vec_load(a + i), y = vec_load(b + i);
+        vec_store(a + i, vec_fma(vec_all(ab), y, aa * x));
+        vec_store(b + i, vec_fma(vec_all(ba), x, bb * y));
+    }
+    for (; i < count; i++) {
+        double x = a[i], y = b[i];
+        a[i] = aa * x + ab * y;
+        b[i] = ba * x + bb * y;
+    }
+}
+
 /* In float64, the reciprocal keeps the division off the chain from one row to the next. */
 static void forward(flr_vector lower, ptrdiff_t step, ptrdiff_t size, flr_vector x) {
     for (ptrdiff_t i = 0; i < size; i++) {

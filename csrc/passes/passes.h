@@ -1,26 +1,8 @@
-/* What the passes over the data share, and what they offer the solver beyond fastlr.h. */
+/* What the passes over the data share, and what they offer the solvers beyond fastlr.h. */
 #ifndef FLR_PASSES_H
 #define FLR_PASSES_H
 
-#include "kernels/kernels.h"
-#include "runtime/runtime.h"
-
-/* The relative error of a double-double gram, and so the finest rounding that the rank test sees.
- */
-#define FLR_PRECISE_NOISE 0x1p-100
-
-static inline flr_design flr_row_range(const flr_design *design, ptrdiff_t row, ptrdiff_t count) {
-    flr_design range = *design;
-    range.first_row += row;
-    range.rows = count;
-    return range;
-}
-
-/* Whether passes should walk the stored entries of the features rather than pack them. */
-static inline bool flr_has_sparse_terms(const flr_design *design) {
-    return design->model.features && flr_is_sparse(design->sources) && !design->model.factors &&
-           !design->order;
-}
+#include "linalg/linalg.h"
 
 /* ---- reader.c ---- */
 
@@ -39,7 +21,7 @@ typedef struct {
     double gap[FLR_GAP];
     const flr_kernels *kernels;
     flr_packer packer;
-    flr_block block;
+    flr_packed packed;
     flr_vector roots;
     flr_run *runs;
     ptrdiff_t most_runs;
@@ -52,17 +34,17 @@ typedef struct {
 } flr_readers;
 
 flr_readers flr_open_readers(flr_context *context, const flr_design *design, const flr_basis *basis,
-                             int workers, ptrdiff_t rows, ptrdiff_t columns, bool precise);
-
-static inline bool flr_has_row_weights(const flr_design *design) {
-    return design->weighted || design->drop_missing;
-}
+                             int workers, ptrdiff_t rows, ptrdiff_t columns,
+                             flr_precision precision);
 
 /* Turn to these rows: count them, and take the roots of their weights if they have any. */
 void flr_turn_to(flr_reader *reader, ptrdiff_t row, ptrdiff_t count);
 
 /* Pack and weigh some columns of the rows last turned to, which start at `row`. */
-void flr_read_block(flr_reader *reader, ptrdiff_t row, ptrdiff_t column, ptrdiff_t count);
+void flr_pack_rows(flr_reader *reader, ptrdiff_t row, ptrdiff_t column, ptrdiff_t count);
+
+/* Copy the rows last packed to rows `step` apart. */
+void flr_unpack_rows(const flr_reader *reader, flr_vector rows, ptrdiff_t step);
 
 /* Have these rows prefetched over about `steps` prefetch steps of the kernels. */
 void flr_expect_rows(flr_reader *reader, ptrdiff_t row, ptrdiff_t count, ptrdiff_t steps);
@@ -81,9 +63,17 @@ void flr_streaming_block(const flr_design *design, ptrdiff_t columns, ptrdiff_t 
 /* As flr_survey, but from a few rows and refusing nothing: a guess that moments must confirm. */
 flr_status flr_guess_basis(flr_context *context, const flr_design *design, flr_basis *basis);
 
-/* ---- cross.c ---- */
+/* ---- evaluate.c ---- */
 
-flr_gram flr_zero_gram(flr_context *context, ptrdiff_t size, bool precise);
+/* The position of the first value that is not finite, or `count`. */
+ptrdiff_t flr_first_bad(const flr_context *context, const double *values, ptrdiff_t count);
+
+/* ---- gram.c ---- */
+
+flr_gram flr_zero_gram(flr_context *context, ptrdiff_t size, flr_precision precision);
+
+/* Add the corner of `part` that `total` has room for. */
+void flr_add_gram(const flr_kernels *kernels, const flr_gram *part, flr_gram *total);
 
 /* product = gram vector, in double-double. */
 void flr_gram_multiply(const flr_kernels *kernels, const flr_gram *gram, flr_vector vector,
@@ -96,39 +86,59 @@ void flr_cell_ranges(ptrdiff_t index, ptrdiff_t side, ptrdiff_t size, flr_range 
 
 /* The gram of the rows of Z, over its terms, each multiplied by its gain: a power of two or zero.
  */
-flr_status flr_cross_rows(flr_context *context, const flr_design *design, const flr_basis *basis,
-                          const double *gains, bool precise, flr_gram *gram);
+flr_status flr_gram_of_rows(flr_context *context, const flr_design *design, const flr_basis *basis,
+                            const double *gains, flr_precision precision, flr_gram *gram);
 
-/* ---- sparse_*.c: the same passes for sparse terms ---- */
+/* Either gram, by packing every block. Without gains it is that of the columns, and counts the rows
+ * too. */
+flr_status flr_packed_gram(flr_context *context, const flr_design *design, const double *gains,
+                           flr_precision precision, flr_moments *moments);
 
-/* A target column of Z as stored, exactly. `scratch` holds twice `count` values. */
-static inline flr_vector flr_fetch_target(const flr_kernels *kernels, const flr_design *design,
-                                          ptrdiff_t column, ptrdiff_t row, ptrdiff_t count,
-                                          double *scratch) {
-    ptrdiff_t variable = flr_stored_variable(design, column);
-    const double *hi = kernels->fetch(design, variable, row, count, scratch);
-    const double *lo = kernels->fetch_remainders(design, variable, row, count, hi, scratch + count);
-    return (flr_vector){(double *)hi, (double *)lo};
-}
+/* ---- products.c ---- */
+
+/* Some rows of Z times all the vectors, and the roots of their weights, if they have any. */
+typedef struct {
+    ptrdiff_t first_row;
+    flr_matrix values; /* a column per vector, then the spare ones from a whole vector on */
+    const double *roots;
+    double *sums; /* to add to */
+} flr_row_products;
+
+/* Products of Z with many vectors, on the tile, handed over a few rows at a time. */
+typedef struct {
+    const double *vectors; /* count x width, `step` apart */
+    ptrdiff_t count, step;
+    void (*consume)(void *job, const flr_row_products *products); /* on any thread */
+    void *job;
+    ptrdiff_t spare;     /* columns for the consumer's own use */
+    ptrdiff_t sum_count; /* sums over all the rows, which do not depend on the threads */
+    double *totals;
+} flr_product_pass;
+
+flr_status flr_multiply_rows(flr_context *context, const flr_design *design, const flr_basis *basis,
+                             const flr_product_pass *pass);
+
+/* ---- sparse_*.c: the same passes for a design with blocks that are walked ---- */
 
 /* Parts and long blocks of rows for walking the entries, each of which takes so many cycles. A part
  * needs `bytes` for its result, and a worker `row_bytes` for each row of a block. */
-flr_parts flr_split_entries(const flr_context *context, const flr_design *design, double cycles,
+flr_parts flr_split_entries(const flr_context *context, const flr_split *split, double cycles,
                             ptrdiff_t bytes, ptrdiff_t row_bytes, ptrdiff_t *block_rows);
 
-/* Fill an empty summary with sums, which are not yet normalized. */
-flr_status flr_summarize_entries(flr_context *context, const flr_design *design,
+/* Fill the features of a summary with sums, which are not yet normalized. Those that are not walked
+ * count as zeros. */
+flr_status flr_summarize_entries(flr_context *context, const flr_split *split,
                                  const flr_basis *basis, flr_summary *summary);
 
 flr_status flr_sweep_entries(flr_context *context, const flr_design *design, const flr_basis *basis,
                              const flr_sweep *sweep);
 
-/* Whether walking the entries beats packing, for a gram of this size summed over `lines`. */
-bool flr_entries_are_few(const flr_design *design, ptrdiff_t size, ptrdiff_t lines);
+/* Whether walking beats packing, for the gram of the columns or of the rows. */
+bool flr_entries_are_few(const flr_split *split, bool of_rows);
 
-/* Always in double-double. With gains it is the gram of the rows. The basis may centre only those
- * features that are stored in every row that is present, as flr_survey's does. */
-flr_status flr_cross_entries(flr_context *context, const flr_design *design, const double *gains,
-                             flr_moments *moments);
+/* As flr_packed_gram. The basis may centre only those walked features that are stored in every row
+ * that is present, as flr_survey's does. */
+flr_status flr_sparse_gram(flr_context *context, const flr_split *split, const double *gains,
+                           flr_precision precision, flr_moments *moments);
 
 #endif

@@ -3,12 +3,6 @@
 
 #include "passes.h"
 
-enum {
-    MOST_PARTS = 512,
-    PART_BUDGET = 35 << 20,   /* bytes for the results of all parts */
-    READER_BUDGET = 24 << 20, /* and for the blocks of all workers */
-};
-
 flr_parts flr_split_rows(const flr_context *context, ptrdiff_t rows, ptrdiff_t block_rows,
                          double row_cycles, ptrdiff_t bytes) {
     /* More parts shorten the wait for the last one, and each costs about a cycle a byte to set up
@@ -16,8 +10,8 @@ flr_parts flr_split_rows(const flr_context *context, ptrdiff_t rows, ptrdiff_t b
     double cycles = (double)rows * row_cycles;
     if (cycles < 1e5)
         return (flr_parts){1, rows, 1};
-    ptrdiff_t count = (ptrdiff_t)fmin(sqrt(cycles / (double)(2000 + bytes)), MOST_PARTS);
-    count = flr_max(1, flr_min(count, flr_max(2, PART_BUDGET / (bytes + 1))));
+    ptrdiff_t count = (ptrdiff_t)fmin(sqrt(cycles / (double)(2000 + bytes)), FLR_MOST_PARTS);
+    count = flr_max(1, flr_min(count, flr_max(2, FLR_PART_BYTES / (bytes + 1))));
     count = flr_round_up(count, count > 4 ? 8 : count > 1 ? 2 : 1);
     ptrdiff_t part_rows = flr_round_up(flr_ceil_div(rows, count), block_rows);
     count = flr_ceil_div(rows, part_rows);
@@ -25,9 +19,9 @@ flr_parts flr_split_rows(const flr_context *context, ptrdiff_t rows, ptrdiff_t b
 }
 
 bool flr_is_row_major(const flr_design *design) {
-    const flr_array *first = &design->sources->values;
-    return design->sources->variables > 1 && !design->model.factors &&
-           llabs(first->column_step) < llabs(first->row_step);
+    const flr_block *first = flr_block_at(design, design->stored ? design->stored[0] : 0, 0);
+    return first->variables > 1 && !flr_is_polynomial(&design->model) &&
+           llabs(first->values.column_step) < llabs(first->values.row_step);
 }
 
 ptrdiff_t flr_rows_in(ptrdiff_t cells, ptrdiff_t columns, ptrdiff_t least) {
@@ -43,18 +37,19 @@ void flr_streaming_block(const flr_design *design, ptrdiff_t columns, ptrdiff_t 
 /* Whether float64 holds the cells of Z exactly, so that a double-double pass needs no low halves.
  */
 static bool packs_exactly(const flr_design *design, const flr_basis *basis) {
-    bool exact = !design->weighted && !design->model.factors;
+    bool exact = !flr_has_weights(design) && !flr_is_polynomial(&design->model);
     for (ptrdiff_t v = 0; exact && v < design->model.features + design->model.targets; v++)
         exact = basis->centre[v] == 0;
-    for (ptrdiff_t s = 0; exact && s < design->source_count; s++)
-        exact = !flr_outgrows_double(design->sources[s].values.type);
+    for (ptrdiff_t s = 0; exact && s < design->block_count; s++)
+        exact = !flr_outgrows_double(design->blocks[s].values.type);
     return exact;
 }
 
 flr_readers flr_open_readers(flr_context *context, const flr_design *design, const flr_basis *basis,
-                             int workers, ptrdiff_t rows, ptrdiff_t columns, bool precise) {
+                             int workers, ptrdiff_t rows, ptrdiff_t columns,
+                             flr_precision precision) {
     const flr_kernels *kernels = context->kernels;
-    precise = precise && !packs_exactly(design, basis);
+    bool precise = precision == FLR_DOUBLE_DOUBLE && !packs_exactly(design, basis);
     bool several_blocks = rows < design->rows;
     rows = flr_round_up(flr_min(rows, design->rows), FLR_ROW_GROUP);
     /* The odd cache line keeps the panels out of each other's cache sets. */
@@ -64,7 +59,7 @@ flr_readers flr_open_readers(flr_context *context, const flr_design *design, con
     ptrdiff_t doubles = (cells + rows) * (1 + precise) + scratch;
     ptrdiff_t most_runs = several_blocks ? flr_min(design->variables, 2048) + rows : 0;
     if (workers > 1)
-        workers = (int)flr_min(workers, flr_max(2, READER_BUDGET / 8 / doubles));
+        workers = (int)flr_min(workers, flr_max(2, FLR_READER_BYTES / 8 / doubles));
 
     bool as_given = true;
     for (ptrdiff_t v = 0; as_given && v < design->model.features; v++)
@@ -82,8 +77,8 @@ flr_readers flr_open_readers(flr_context *context, const flr_design *design, con
         reader->kernels = kernels;
         reader->packer = (flr_packer){
             .design = design, .basis = basis, .as_given = as_given, .scratch = hi + cells + rows};
-        reader->block = (flr_block){{hi, precise ? lo : NULL}, 0, 0, panel_step};
-        reader->roots = dd_tail(reader->block.cells, cells);
+        reader->packed = (flr_packed){{hi, precise ? lo : NULL}, 0, 0, panel_step};
+        reader->roots = dd_tail(reader->packed.cells, cells);
         reader->runs = runs;
         reader->most_runs = most_runs;
         reader->present = reader->dropped = 0;
@@ -93,18 +88,33 @@ flr_readers flr_open_readers(flr_context *context, const flr_design *design, con
 
 void flr_turn_to(flr_reader *reader, ptrdiff_t row, ptrdiff_t count) {
     const flr_packer *packer = &reader->packer;
-    reader->block.rows = count;
+    reader->packed.rows = count;
     if (flr_has_row_weights(packer->design))
         count = reader->kernels->roots(packer->design, packer->basis->root_scale, row, count,
                                        reader->roots, &reader->dropped);
     reader->present += count;
 }
 
-void flr_read_block(flr_reader *reader, ptrdiff_t row, ptrdiff_t column, ptrdiff_t count) {
-    reader->block.columns = count;
-    reader->kernels->pack(&reader->packer, row, column, &reader->block);
+void flr_pack_rows(flr_reader *reader, ptrdiff_t row, ptrdiff_t column, ptrdiff_t count) {
+    reader->packed.columns = count;
+    reader->kernels->pack(&reader->packer, row, column, &reader->packed);
     if (flr_has_row_weights(reader->packer.design))
-        reader->kernels->weigh(&reader->block, reader->roots);
+        reader->kernels->weigh(&reader->packed, reader->roots);
+}
+
+void flr_unpack_rows(const flr_reader *reader, flr_vector rows, ptrdiff_t step) {
+    const flr_packed *packed = &reader->packed;
+    ptrdiff_t lanes = reader->kernels->lanes;
+    for (ptrdiff_t r = 0; r < packed->rows; r++)
+        for (ptrdiff_t c = 0, at = r * lanes; c < packed->columns; at += packed->panel_step)
+            for (ptrdiff_t lane = 0; lane < lanes && c < packed->columns; lane++)
+                dd_set(rows, r * step + c++, dd_get(packed->cells, at + lane));
+}
+
+ptrdiff_t flr_root_weights(const flr_context *context, const flr_design *design, double *roots) {
+    ptrdiff_t dropped = 0;
+    context->kernels->roots(design, 1, 0, design->rows, (flr_vector){roots, NULL}, &dropped);
+    return dropped;
 }
 
 typedef struct {
@@ -138,15 +148,15 @@ void flr_expect_rows(flr_reader *reader, ptrdiff_t row, ptrdiff_t count, ptrdiff
     ptrdiff_t lines = 0, variables = design->variables + design->weighted;
     row += design->first_row;
     for (ptrdiff_t variable = 0; count > 0 && !design->order && variable < variables;) {
-        const flr_source *source = flr_source_at(design, variable, row);
-        const flr_array *values = &source->values;
-        ptrdiff_t top = row - source->first_row;
-        if (!flr_is_sparse(source))
+        const flr_block *block = flr_block_at(design, variable, row);
+        const flr_array *values = &block->values;
+        ptrdiff_t top = row - block->first_row;
+        if (!flr_is_sparse(block))
             lines += list_runs(
                 reader, &end, values->data + top * values->row_step,
-                (axis){flr_min(count, source->rows - top), values->row_step},
-                (axis){source->layout == FLR_DENSE ? source->variables : 1, values->column_step});
-        variable += source->variables;
+                (axis){flr_min(count, block->rows - top), values->row_step},
+                (axis){block->kind == FLR_DENSE ? block->variables : 1, values->column_step});
+        variable += block->variables;
     }
     reader->packer.prefetch =
         (flr_prefetch){{0, 0}, reader->runs, end, flr_max(1, flr_ceil_div(lines, steps + 1))};

@@ -1,4 +1,4 @@
-/* The summary of sparse terms, from their stored entries and a count of the rest. */
+/* The summary of walked features, from their stored entries and a count of the rest. */
 #include "passes.h"
 
 /* All that an entry touches, in one cache line. */
@@ -9,13 +9,12 @@ typedef struct {
 
 typedef struct {
     flr_context *context;
-    const flr_design *design;
+    const flr_split *split;
     const flr_basis *basis;
     flr_parts parts;
-    ptrdiff_t width, block_rows;
-    tally *tallies;     /* parts x width */
-    ptrdiff_t *dropped; /* per part */
-    double *scratch;    /* workers x 3 x block_rows */
+    ptrdiff_t features, block_rows;
+    tally *tallies;  /* parts x (features + 1); the last is that of a column of ones */
+    double *scratch; /* workers x block_rows */
 } summary_job;
 
 typedef struct {
@@ -40,48 +39,40 @@ FLR_INLINE void fold_entry(void *argument, ptrdiff_t row, ptrdiff_t column, dd v
         fold(own, flr_centred(value, own->scale, own->centre).hi, share);
 }
 
-static void summarize_block(const summary_job *job, ptrdiff_t part, ptrdiff_t row, ptrdiff_t count,
+static void summarize_block(const summary_job *job, tally *tallies, flr_range rows,
                             double *shares) {
-    const flr_design *design = job->design;
-    const flr_kernels *kernels = job->context->kernels;
-    ptrdiff_t terms = design->model.terms, one = job->width - 1, first = design->first_row + row;
-    ptrdiff_t dropped = 0;
+    const flr_design *design = job->split->whole;
+    ptrdiff_t count = rows.end - rows.begin, dropped = 0;
     double share = 1 / (double)design->rows;
-    block_state state = {job->tallies + part * job->width, shares};
-    kernels->roots(design, job->basis->root_scale, row, count, (flr_vector){shares, NULL},
-                   &dropped);
-    job->dropped[part] += dropped;
+    block_state state = {tallies, shares};
+    job->context->kernels->roots(design, job->basis->root_scale, rows.begin, count,
+                                 (flr_vector){shares, NULL}, &dropped);
     for (ptrdiff_t r = 0; r < count; r++) {
         shares[r] = shares[r] * shares[r] * share + (shares[r] > 0 ? DBL_MIN : 0);
-        fold_entry(&state, r, one, dd_from(1));
+        fold_entry(&state, r, job->features, dd_from(1));
     }
-    flr_visit_entries(design->sources, (flr_range){first, first + count}, (flr_range){0, terms},
-                      fold_entry, &state);
-    for (ptrdiff_t c = terms; c < one; c++) {
-        flr_vector y = flr_fetch_target(kernels, design, c, row, count, shares + count);
-        for (ptrdiff_t r = 0; r < count; r++)
-            fold_entry(&state, r, c, dd_get(y, r));
-    }
+    flr_walk(job->split, rows, (flr_range){0, job->features}, fold_entry, &state);
 }
 
 static void summarize_part(void *argument, ptrdiff_t part, int worker) {
     const summary_job *job = argument;
-    for (ptrdiff_t c = 0, one = job->width - 1; c <= one; c++)
-        job->tallies[part * job->width + c] = (tally){.scale = c < one ? job->basis->scale[c] : 1,
-                                                      .centre = c < one ? job->basis->centre[c] : 0,
-                                                      .low = INFINITY,
-                                                      .high = -INFINITY};
-    ptrdiff_t end = flr_min((part + 1) * job->parts.rows, job->design->rows);
+    tally *tallies = job->tallies + part * (job->features + 1);
+    for (ptrdiff_t c = 0; c <= job->features; c++)
+        tallies[c] = (tally){.scale = c < job->features ? job->basis->scale[c] : 1,
+                             .centre = c < job->features ? job->basis->centre[c] : 0,
+                             .low = INFINITY,
+                             .high = -INFINITY};
+    ptrdiff_t end = flr_min((part + 1) * job->parts.rows, job->split->whole->rows);
     for (ptrdiff_t row = part * job->parts.rows; row < end && !flr_stopped(job->context, worker);
          row += job->block_rows)
-        summarize_block(job, part, row, flr_min(job->block_rows, end - row),
-                        job->scratch + worker * 3 * job->block_rows);
+        summarize_block(job, tallies, (flr_range){row, flr_min(row + job->block_rows, end)},
+                        job->scratch + worker * job->block_rows);
 }
 
 static tally merged(const summary_job *job, ptrdiff_t column) {
     tally total = job->tallies[column];
     for (ptrdiff_t part = 1; part < job->parts.count; part++) {
-        const tally *own = &job->tallies[part * job->width + column];
+        const tally *own = &job->tallies[part * (job->features + 1) + column];
         total.low = own->low < total.low ? own->low : total.low;
         total.high = own->high > total.high ? own->high : total.high;
         total.sum += own->sum;
@@ -92,23 +83,18 @@ static tally merged(const summary_job *job, ptrdiff_t column) {
     return total;
 }
 
-flr_status flr_summarize_entries(flr_context *context, const flr_design *design,
+flr_status flr_summarize_entries(flr_context *context, const flr_split *split,
                                  const flr_basis *basis, flr_summary *summary) {
-    summary_job job = {.context = context, .design = design, .basis = basis};
-    job.width = flr_width(&design->model);
-    job.parts = flr_split_entries(context, design, 12, job.width * (ptrdiff_t)sizeof(tally),
-                                  3 * sizeof(double), &job.block_rows);
-    job.tallies = FLR_TAKE(context, tally, job.parts.count * job.width);
-    job.dropped = FLR_ZEROS(context, ptrdiff_t, job.parts.count);
-    job.scratch = FLR_TAKE(context, double, job.parts.workers * 3 * job.block_rows);
+    summary_job job = {context, split, basis, .features = split->whole->model.features};
+    job.parts = flr_split_entries(context, split, 12, job.features * (ptrdiff_t)sizeof(tally),
+                                  sizeof(double), &job.block_rows);
+    job.tallies = FLR_TAKE(context, tally, job.parts.count * (job.features + 1));
+    job.scratch = FLR_TAKE(context, double, job.parts.workers *job.block_rows);
     FLR_TRY(context->status);
     FLR_TRY(flr_parallel_for(context, job.parts.count, job.parts.workers, summarize_part, &job));
 
-    tally all = merged(&job, job.width - 1);
-    summary->rows = all.rows;
-    for (ptrdiff_t part = 0; part < job.parts.count; part++)
-        summary->dropped += job.dropped[part];
-    for (ptrdiff_t c = 0; c < job.width; c++) {
+    tally all = merged(&job, job.features);
+    for (ptrdiff_t c = 0; c < job.features; c++) {
         tally column = merged(&job, c);
         if (column.rows < all.rows)
             fold(&column, -column.centre, fmax(0, all.share - column.share));

@@ -47,9 +47,9 @@ static void summarize_part(void *argument, ptrdiff_t part, int worker) {
         }
         for (ptrdiff_t c = 0; c < job->columns; c += job->block_columns) {
             flr_summary own = view(arrays + c, job->step);
-            reader->block.columns = flr_min(job->block_columns, job->columns - c);
-            reader->kernels->pack(&reader->packer, row, c, &reader->block);
-            reader->kernels->summarize(&reader->block, shares, &own);
+            reader->packed.columns = flr_min(job->block_columns, job->columns - c);
+            reader->kernels->pack(&reader->packer, row, c, &reader->packed);
+            reader->kernels->summarize(&reader->packed, shares, &own);
         }
         row = next;
         if ((cells += count * job->columns) > 1 << 20) {
@@ -60,27 +60,37 @@ static void summarize_part(void *argument, ptrdiff_t part, int worker) {
     }
 }
 
-static flr_status summarize_blocks(flr_context *context, const flr_design *design,
-                                   const flr_basis *basis, flr_summary *summary) {
+/* Column c of the design goes to `places[c]` of the summary, or without places to c. */
+static flr_status summarize_packed(flr_context *context, const flr_design *design,
+                                   const flr_basis *basis, const ptrdiff_t *places,
+                                   flr_summary *summary) {
     summary_job job = {.context = context, .columns = flr_width(&design->model)};
     job.step = flr_round_up(job.columns, 8);
     flr_streaming_block(design, job.columns, &job.block_rows, &job.block_columns);
     job.parts = flr_split_rows(context, design->rows, job.block_rows, (double)job.columns + 2,
                                4 * 8 * job.step);
     job.readers = flr_open_readers(context, design, basis, job.parts.workers, job.block_rows,
-                                   job.block_columns, false);
+                                   job.block_columns, FLR_DOUBLE);
     job.arrays = FLR_TAKE(context, double, job.parts.count * (4 * job.step + FLR_GAP));
     FLR_TRY(context->status);
     FLR_TRY(flr_parallel_for(context, job.parts.count, job.readers.count, summarize_part, &job));
 
-    for (ptrdiff_t part = 0; part < job.parts.count; part++) {
+    flr_summary all = view(job.arrays, job.step);
+    for (ptrdiff_t part = 1; part < job.parts.count; part++) {
         flr_summary own = view(job.arrays + part * (4 * job.step + FLR_GAP), job.step);
         for (ptrdiff_t c = 0; c < job.columns; c++) {
-            summary->low[c] = own.low[c] < summary->low[c] ? own.low[c] : summary->low[c];
-            summary->high[c] = own.high[c] > summary->high[c] ? own.high[c] : summary->high[c];
-            summary->mean[c] += own.mean[c];
-            summary->mean_square[c] += own.mean_square[c];
+            all.low[c] = own.low[c] < all.low[c] ? own.low[c] : all.low[c];
+            all.high[c] = own.high[c] > all.high[c] ? own.high[c] : all.high[c];
+            all.mean[c] += own.mean[c];
+            all.mean_square[c] += own.mean_square[c];
         }
+    }
+    for (ptrdiff_t c = 0; c < job.columns; c++) {
+        ptrdiff_t place = places ? places[c] : c;
+        summary->low[place] = all.low[c];
+        summary->high[place] = all.high[c];
+        summary->mean[place] = all.mean[c];
+        summary->mean_square[place] = all.mean_square[c];
     }
     for (int w = 0; w < job.readers.count; w++) {
         summary->rows += job.readers.each[w].present;
@@ -94,10 +104,16 @@ flr_status flr_summarize(flr_context *context, const flr_design *design, const f
     ptrdiff_t width = flr_width(&design->model), one = width - 1;
     double *arrays = FLR_TAKE(context, double, 4 * width);
     FLR_TRY(context->status);
-    *summary = empty(arrays, width);
+    *summary = view(arrays, width);
     flr_mark mark = flr_set_mark(context);
-    FLR_TRY(flr_has_sparse_terms(design) ? flr_summarize_entries(context, design, basis, summary)
-                                         : summarize_blocks(context, design, basis, summary));
+    if (flr_walked_kinds(design)) {
+        flr_split split;
+        FLR_TRY(flr_split_design(context, design, basis, &split));
+        FLR_TRY(flr_summarize_entries(context, &split, basis, summary));
+        FLR_TRY(summarize_packed(context, &split.packed, &split.basis, split.columns, summary));
+    } else {
+        FLR_TRY(summarize_packed(context, design, basis, NULL, summary));
+    }
     flr_release(context, mark);
 
     double total = summary->mean[one], inverse = total == 0 ? 0 : 1 / total;

@@ -1,23 +1,10 @@
 /* Choosing a basis from the data, and finding the cell at fault when sums come out non-finite. */
-#include "basis.h"
 #include "passes.h"
 
 enum { SAMPLE_ROWS = 16, SCAN_ROWS = 1 << 16 };
 
-flr_status flr_plain_basis(flr_context *context, const flr_model *model, flr_basis *basis) {
-    ptrdiff_t variables = model->features + model->targets;
-    double *arrays = FLR_TAKE(context, double, 3 * variables);
-    FLR_TRY(context->status);
-    *basis = (flr_basis){arrays, arrays + variables, arrays + 2 * variables, 1};
-    for (ptrdiff_t v = 0; v < variables; v++) {
-        basis->scale[v] = 1;
-        basis->centre[v] = basis->epsilon[v] = 0;
-    }
-    return FLR_OK;
-}
-
 static ptrdiff_t scan_rows(const flr_design *design) {
-    return flr_min(design->rows, flr_is_sparse(design->sources) ? SCAN_ROWS : FLR_MOST_ROWS);
+    return flr_min(design->rows, design->sparse_kinds ? SCAN_ROWS : FLR_MOST_ROWS);
 }
 
 /* From the heaviest row that is present. */
@@ -37,6 +24,12 @@ static flr_status scale_weights(flr_context *context, const flr_design *design, 
     return FLR_OK;
 }
 
+/* Adding a large number and taking it off again rounds away the bits that do not fit beside it. */
+static double round_to_fraction_bits(double value, int bits) {
+    double large = 1.5 * flr_power_of_two(52 - bits, 1000);
+    return fabs(value) < large / 3 ? (value + large) - large : value;
+}
+
 static void place_variable(const flr_design *design, const flr_summary *summary, ptrdiff_t v,
                            flr_basis *basis) {
     double low = summary->low[v], high = summary->high[v], mean = summary->mean[v];
@@ -44,16 +37,18 @@ static void place_variable(const flr_design *design, const flr_summary *summary,
         return;
     const flr_model *model = &design->model;
     bool feature = v < model->features;
-    bool has_implicit_zeros = feature && flr_has_sparse_terms(design) && low <= 0 && 0 <= high;
-    bool centred = (model->intercept || (feature && model->factors)) && !has_implicit_zeros;
+    bool has_implicit_zeros = feature && low <= 0 && 0 <= high && flr_walked_kinds(design) &&
+                              flr_is_walked(design, flr_block_at(design, v, 0));
+    bool centred =
+        (model->intercept || (feature && flr_is_polynomial(model))) && !has_implicit_zeros;
     double shift = !centred ? 0 : mean < low ? low : mean > high ? high : mean;
     double above = high / 2 - shift / 2, below = shift / 2 - low / 2;
     double reach = above > below ? above : below;
     basis->scale[v] = reach > 0 ? flr_unit_scale(reach) / 2 : flr_unit_scale(fabs(shift));
     basis->centre[v] = shift * basis->scale[v];
     /* A centre of few bits keeps the sums of counts and indicators exact. */
-    if (reach > 0 && !design->weighted && fabs(basis->centre[v]) < 0x1p35)
-        basis->centre[v] = (basis->centre[v] + 0x1.8p36) - 0x1.8p36;
+    if (reach > 0 && !flr_has_weights(design))
+        basis->centre[v] = round_to_fraction_bits(basis->centre[v], 16);
 }
 
 static flr_status survey(flr_context *context, const flr_design *design, flr_basis *basis,
@@ -63,7 +58,7 @@ static flr_status survey(flr_context *context, const flr_design *design, flr_bas
     linear.model.factors = NULL;
     FLR_TRY(flr_plain_basis(context, &design->model, basis));
     flr_mark mark = flr_set_mark(context);
-    if (design->weighted)
+    if (flr_has_weights(design))
         FLR_TRY(scale_weights(context, design, basis));
     flr_summary summary;
     FLR_TRY(flr_summarize(context, &linear, basis, &summary));
@@ -71,7 +66,7 @@ static flr_status survey(flr_context *context, const flr_design *design, flr_bas
     for (ptrdiff_t v = 0; v < design->model.features + design->model.targets; v++) {
         *suspect |= !isfinite(summary.mean[v]);
         place_variable(design, &summary, v, basis);
-        flr_type type = flr_source_at(design, flr_stored_variable(design, v), 0)->values.type;
+        flr_type type = flr_block_at(design, flr_stored_variable(design, v), 0)->values.type;
         basis->epsilon[v] = flr_epsilon(design->exact ? FLR_FLOAT64 : type);
     }
     flr_release(context, mark);
@@ -93,7 +88,7 @@ flr_status flr_guess_basis(flr_context *context, const flr_design *design, flr_b
 }
 
 /* What is wrong with a row, given its weight and the probe of its variables. */
-static flr_status judge_row(const flr_design *design, double weight, double flag) {
+static flr_status fault_of_row(const flr_design *design, double weight, double flag) {
     if (weight == 0)
         return FLR_OK;
     if (isinf(flag) || isinf(weight))
@@ -104,8 +99,8 @@ static flr_status judge_row(const flr_design *design, double weight, double flag
 }
 
 /* The first variable that shows the fault, or else the weights. */
-static ptrdiff_t blame(const flr_context *context, const flr_design *design, ptrdiff_t row,
-                       flr_status fault) {
+static ptrdiff_t variable_at_fault(const flr_context *context, const flr_design *design,
+                                   ptrdiff_t row, flr_status fault) {
     ptrdiff_t v = 0;
     for (double scratch; v < design->variables; v++) {
         double value = *context->kernels->fetch(design, v, row, 1, &scratch);
@@ -132,13 +127,13 @@ flr_status flr_find_fault(flr_context *context, const flr_design *design) {
                 : NULL;
         for (ptrdiff_t i = 0; i < count; i++) {
             double weight = weights ? weights[i] : 1;
-            flr_status fault = judge_row(design, weight, flags[i]);
+            flr_status fault = fault_of_row(design, weight, flags[i]);
             any_present |= weight > 0 && flags[i] == 0;
             if (fault && !first) {
                 first = fault;
                 ptrdiff_t at = design->first_row + row + i;
                 context->fault = (flr_fault){design->order ? (ptrdiff_t)design->order[at] : at,
-                                             blame(context, design, row + i, fault), 0};
+                                             variable_at_fault(context, design, row + i, fault), 0};
             }
             if (fault && fault == first)
                 context->fault.count++;

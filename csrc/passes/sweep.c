@@ -31,26 +31,28 @@ static void exchange(const sweep_job *job, flr_vector products, ptrdiff_t row, p
 }
 
 static bool is_direct(const flr_sweep *sweep) {
-    return sweep->count == 1 && sweep->vectors && !sweep->precise;
+    return sweep->count == 1 && sweep->vectors && sweep->precision == FLR_DOUBLE;
 }
 
 static void weigh(const flr_reader *reader, double *products) {
     const double *roots = reader->roots.hi;
-    for (ptrdiff_t r = 0; flr_has_row_weights(reader->packer.design) && r < reader->block.rows; r++)
+    for (ptrdiff_t r = 0; flr_has_row_weights(reader->packer.design) && r < reader->packed.rows;
+         r++)
         products[r] = roots[r] == 0 ? 0 : products[r] * roots[r];
 }
 
 static void multiply(const sweep_job *job, flr_reader *reader, ptrdiff_t row, flr_vector products) {
     const flr_kernels *kernels = reader->kernels;
     if (is_direct(job->sweep)) {
-        kernels->multiply_data(&reader->packer, row, reader->block.rows, job->vectors, products.hi);
+        kernels->multiply_data(&reader->packer, row, reader->packed.rows, job->vectors,
+                               products.hi);
         weigh(reader, products.hi);
         return;
     }
     for (ptrdiff_t c = 0; c < job->width; c += job->block_columns) {
-        flr_read_block(reader, row, c, flr_min(job->block_columns, job->width - c));
+        flr_pack_rows(reader, row, c, flr_min(job->block_columns, job->width - c));
         for (ptrdiff_t v = 0; v < job->sweep->count; v++)
-            kernels->multiply(&reader->block, job->vectors + v * job->step + c,
+            kernels->multiply(&reader->packed, job->vectors + v * job->step + c,
                               dd_tail(products, v * job->block_rows), &reader->packer.prefetch);
     }
 }
@@ -60,16 +62,16 @@ static void multiply_transposed(const sweep_job *job, flr_reader *reader, ptrdif
     const flr_kernels *kernels = reader->kernels;
     if (is_direct(job->sweep)) {
         weigh(reader, products.hi);
-        kernels->multiply_data_transposed(&reader->packer, row, reader->block.rows, products.hi,
+        kernels->multiply_data_transposed(&reader->packer, row, reader->packed.rows, products.hi,
                                           flr_has_row_weights(reader->packer.design), sums.hi);
         return;
     }
     bool still_packed = job->sweep->vectors && job->width <= job->block_columns;
     for (ptrdiff_t c = 0; c < job->width; c += job->block_columns) {
         if (!still_packed)
-            flr_read_block(reader, row, c, flr_min(job->block_columns, job->width - c));
+            flr_pack_rows(reader, row, c, flr_min(job->block_columns, job->width - c));
         for (ptrdiff_t v = 0; v < job->sweep->count; v++)
-            kernels->multiply_transposed(&reader->block, dd_tail(products, v * job->block_rows),
+            kernels->multiply_transposed(&reader->packed, dd_tail(products, v * job->block_rows),
                                          dd_tail(sums, v * job->step + c),
                                          &reader->packer.prefetch);
     }
@@ -82,11 +84,11 @@ static void sweep_block(const sweep_job *job, flr_reader *reader, ptrdiff_t row,
     if (sweep->vectors)
         multiply(job, reader, row, products);
     if (sweep->products.hi)
-        exchange(job, products, row, reader->block.rows);
+        exchange(job, products, row, reader->packed.rows);
     for (ptrdiff_t v = 0; sweep->squares.hi && v < sweep->count; v++) {
         flr_vector own = dd_tail(products, v * job->block_rows);
         dd_add_to(sums, (v + 1) * job->step - 1,
-                  reader->kernels->dot(own, own, reader->block.rows));
+                  reader->kernels->dot(own, own, reader->packed.rows));
     }
     if (sweep->gradients.hi)
         multiply_transposed(job, reader, row, products, sums);
@@ -138,12 +140,13 @@ static void merge_parts(const sweep_job *job) {
     }
 }
 
-flr_status flr_run_sweep(flr_context *context, const flr_design *design, const flr_basis *basis,
-                         const flr_sweep *sweep) {
-    if (flr_has_sparse_terms(design))
+flr_status flr_sweep_rows(flr_context *context, const flr_design *design, const flr_basis *basis,
+                          const flr_sweep *sweep) {
+    if (flr_walked_kinds(design))
         return flr_sweep_entries(context, design, basis, sweep);
     flr_mark mark = flr_set_mark(context);
-    bool precise = sweep->precise, summed = sweep->gradients.hi || sweep->squares.hi;
+    bool precise = sweep->precision == FLR_DOUBLE_DOUBLE;
+    bool summed = sweep->gradients.hi || sweep->squares.hi;
     sweep_job job = {.context = context, .sweep = sweep, .width = flr_width(&design->model)};
     job.step = flr_round_up(job.width, 8) + 8;
     ptrdiff_t length = sweep->count * job.step;
@@ -160,7 +163,7 @@ flr_status flr_run_sweep(flr_context *context, const flr_design *design, const f
                        (double)((job.width + 2) * (1 + sweep->count) * (precise ? 4 : 1)) / 2,
                        summed ? length * 8 * (1 + precise) : 0);
     job.readers = flr_open_readers(context, design, basis, job.parts.workers, job.block_rows,
-                                   job.block_columns, precise);
+                                   job.block_columns, sweep->precision);
     job.vectors = FLR_ZEROS(context, double, length + (job.parts.count > 1 ? FLR_GAP : 0));
     job.scratch = flr_take_vector(
         context, job.readers.count * (sweep->count * job.block_rows + FLR_GAP), precise);

@@ -2,6 +2,7 @@
  * pins the main thread to the first. libgomp does so as it loads. Linux keeps no other record of
  * what the process had, and new threads inherit the pinning. */
 #define _GNU_SOURCE
+#include "fastlr.h"
 #include "platform.h"
 
 #ifdef __linux__
@@ -76,5 +77,9 @@ void flr_unpin(pthread_t thread) {
     cpu_set_t all;
     if (find_places(&all))
         pthread_setaffinity_np(thread, sizeof all, &all);
+}
+#else
+int flr_unpinned_processors(void) {
+    return 0;
 }
 #endif

@@ -28,11 +28,7 @@ void flr_advise_huge(void *memory, size_t bytes);
 #ifdef __linux__
 #include <pthread.h>
 
-/* If OpenMP has pinned the calling thread, how many processors all its places hold; otherwise 0.
- * Exported for Python. */
-__attribute__((visibility("default"))) int flr_unpinned_processors(void);
-
-/* Give those processors, if any, to a thread that the calling one has started. */
+/* Give the processors of flr_unpinned_processors, if any, to a thread that this one has started. */
 void flr_unpin(pthread_t thread);
 #endif
 

@@ -75,6 +75,12 @@ typedef void flr_task(void *job, ptrdiff_t index, int worker);
 flr_status flr_parallel_for(flr_context *context, ptrdiff_t tasks, int workers, flr_task *task,
                             void *job);
 
+/* The same for tasks that need scratch memory or can fail: each gets a context of its own, on one
+ * thread, which knows its worker. Returns the first failure. */
+typedef flr_status flr_serial_task(flr_context *context, void *job, ptrdiff_t index);
+flr_status flr_for_each(flr_context *context, ptrdiff_t tasks, int workers, flr_serial_task *task,
+                        void *job);
+
 const struct flr_kernels *flr_current_kernels(void);
 
 /* Set this thread's floating-point mode and return the last. Other libraries change it, but the

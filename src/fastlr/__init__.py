@@ -1,19 +1,22 @@
 """Fast and accurate linear least squares."""
 
-from fastlr._descent import Descent, gradient_descent
 from fastlr._errors import ConvergenceError, ConvergenceWarning, DivergenceError, RankWarning
-from fastlr._fit import fit
-from fastlr._kernels import cost, gradient, gram, polynomial_features, solve_gram
 from fastlr._load import load
-from fastlr._lstsq import lstsq
-from fastlr._many import fit_groups, fit_rolling
-from fastlr._many.result import Fits
-from fastlr._model import Fit
-from fastlr._ridge import RidgeSearch, ridge_cv
+from fastlr._models.accumulator import Accumulator
+from fastlr._models.batches import fit_batches
+from fastlr._models.descent import gradient_descent
+from fastlr._models.kernels import cost, gradient, gram, polynomial_features, solve_gram
+from fastlr._models.least_squares import fit, solve
+from fastlr._models.lstsq import lstsq
+from fastlr._models.many import fit_groups, fit_rolling
+from fastlr._models.ridge_search import ridge_cv
+from fastlr._results.descent import Descent
+from fastlr._results.fit import Fit
+from fastlr._results.fits import Fits
+from fastlr._results.search import RidgeSearch
+from fastlr._results.summary import Summary
 from fastlr._runtime import VERSION as __version__
 from fastlr._runtime import get_num_threads, machine_limits, set_num_threads, show_config
-from fastlr._statistics.summary import Summary
-from fastlr._stream import Accumulator, fit_batches
 
 __all__ = [
     "Accumulator",
@@ -43,5 +46,6 @@ __all__ = [
     "ridge_cv",
     "set_num_threads",
     "show_config",
+    "solve",
     "solve_gram",
 ]

@@ -1,18 +1,32 @@
 # The declarations of csrc/fastlr.h, which has the contracts.
 from libc.stddef cimport ptrdiff_t
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t
 
 cdef extern from "fastlr.h" nogil:
+    ctypedef bint c_bool "bool"
+
+    enum:
+        FLR_LARGEST_SYSTEM, FLR_MOST_DEGREE, FLR_NARROW_TERMS, FLR_MOST_CONJUGATE_STEPS
+        FLR_MOST_FIXED_STEPS, FLR_SWAMPED_RANK
+
+    # ---- Context ----
+
     ctypedef enum flr_status:
         FLR_OK, FLR_NO_MEMORY, FLR_INTERRUPTED, FLR_MISSING, FLR_INFINITE, FLR_NEGATIVE_WEIGHT
-        FLR_NO_ROWS, FLR_SWAMPED, FLR_INDEFINITE, FLR_BAD_THETA
+        FLR_NO_ROWS, FLR_SWAMPED, FLR_INDEFINITE, FLR_ASYMMETRIC, FLR_FAR_START, FLR_BAD_THETA
 
     ctypedef struct flr_fault:
         ptrdiff_t row, variable, count
 
     ctypedef struct flr_context:
+        int status
         flr_fault fault
         bint serial
+
+    void flr_open(flr_context *context, int (*interrupted)() noexcept nogil)
+    void flr_close(flr_context *context)
+
+    # ---- Designs ----
 
     ctypedef enum flr_type:
         FLR_FLOAT64, FLR_FLOAT32, FLR_FLOAT16, FLR_LONG_DOUBLE, FLR_BOOL, FLR_INT8, FLR_INT32
@@ -23,15 +37,19 @@ cdef extern from "fastlr.h" nogil:
         ptrdiff_t row_step, column_step
         flr_type type
 
-    ctypedef enum flr_layout:
+    ctypedef struct flr_vector:
+        double *hi
+        double *lo
+
+    ctypedef enum flr_kind:
         FLR_DENSE
 
-    ctypedef struct flr_source:
-        flr_layout layout
-        ptrdiff_t first_row, rows, first_variable, variables, first_level
+    ctypedef struct flr_block:
+        flr_kind kind
+        ptrdiff_t first_row, rows, first_variable, variables
         flr_array values, mask
-        const unsigned char *valid
-        ptrdiff_t first_bit, ticks_per_second
+        const uint8_t *valid
+        ptrdiff_t first_bit, first_level, ticks_per_second
         const void *starts
         const void *indices
         bint long_indices
@@ -43,10 +61,18 @@ cdef extern from "fastlr.h" nogil:
 
     ctypedef struct flr_design:
         flr_model model
-        const flr_source *sources
+        const flr_block *blocks
+        ptrdiff_t block_count
+        unsigned sparse_kinds
+        ptrdiff_t first_row, rows
         const int64_t *order
-        ptrdiff_t source_count, first_row, rows, variables, first_target
+        ptrdiff_t variables
+        flr_vector roots
         bint weighted, drop_missing, exact
+
+    ctypedef struct flr_turn:
+        const flr_design *whole
+        flr_design design
 
     ctypedef struct flr_basis:
         double *scale
@@ -54,27 +80,28 @@ cdef extern from "fastlr.h" nogil:
         double *epsilon
         double root_scale
 
-    ctypedef struct flr_vector:
-        double *hi
-        double *lo
+    void flr_index_blocks(flr_design *)
+    bint flr_next_turn(flr_turn *)
+    ptrdiff_t flr_width(const flr_model *)
+    flr_status flr_survey(flr_context *, const flr_design *, flr_basis *)
+    flr_status flr_find_fault(flr_context *, const flr_design *)
 
-    ctypedef struct flr_summary:
-        double *low
-        double *high
-        double *mean
-        double *mean_square
-        double weight
-        ptrdiff_t rows, dropped
+    # ---- Passes over the data ----
 
-    ctypedef struct flr_sweep:
-        ptrdiff_t count
-        bint precise
-        const double *vectors
-        flr_vector products, gradients, squares
+    ptrdiff_t flr_root_weights(const flr_context *, const flr_design *, double *)
+    flr_status flr_cross_products(flr_context *, const flr_design *, double *, double *)
+    flr_status flr_gradient(flr_context *, const flr_design *, const double *, double *, double *)
+    flr_status flr_write_terms(flr_context *, const flr_design *, double *)
+
+    # ---- Moments ----
+
+    ctypedef enum flr_precision:
+        FLR_DOUBLE, FLR_DOUBLE_DOUBLE
 
     ctypedef struct flr_gram:
         flr_vector cells
         ptrdiff_t size, step
+        flr_precision precision
         double noise
 
     ctypedef struct flr_moments:
@@ -83,10 +110,36 @@ cdef extern from "fastlr.h" nogil:
         flr_gram gram
         ptrdiff_t rows, dropped
 
-    ctypedef struct flr_factor:
+    void flr_write_symmetric(const double *, ptrdiff_t, ptrdiff_t, double *)
+    flr_status flr_mergeable_moments(flr_context *, const flr_design *, flr_moments *)
+    flr_status flr_merge(flr_context *, const flr_moments *, const flr_moments *, flr_moments *)
+    double flr_target_deviations(const flr_moments *, double *)
+
+    # ---- The factor ----
+
+    ctypedef struct flr_triangle:
         ptrdiff_t size, rank, step
         ptrdiff_t *order
         flr_vector lower
+        flr_precision precision
+
+    ctypedef struct flr_factor:
+        flr_model model
+        flr_basis basis
+        flr_triangle triangle
+        double *dependencies
+        double *weakest
+        double condition
+
+    ctypedef c_bool flr_fast_svd(const double *, ptrdiff_t, ptrdiff_t, double *, double *) except 0
+
+    flr_status flr_factor_root(flr_context *, const flr_factor *, double *)
+    flr_status flr_factor_spectrum(flr_context *, const flr_factor *, double *, double *)
+    flr_status flr_svd(flr_context *, const double *, ptrdiff_t, ptrdiff_t, double *, double *)
+    void flr_set_fast_svd(flr_fast_svd *)
+    flr_status flr_find_members(flr_context *, const flr_factor *, void *)
+
+    # ---- Solving ----
 
     ctypedef struct flr_solution:
         flr_model model
@@ -95,15 +148,69 @@ cdef extern from "fastlr.h" nogil:
         double *theta
         double *residual_norm
         double *total_norm
-        double *dependencies
-        double *weakest
+        bint centred
+        double *constant
         ptrdiff_t rank, rows, dropped
-        double condition
         flr_factor factor
+
+    ctypedef enum flr_route:
+        FLR_BY_COLUMNS
+
+    ctypedef struct flr_normal_equation:
+        const double *gram
+        const double *sides
+        ptrdiff_t size, targets
+        double epsilon
+        double *theta
+        bint lossy
+
+    void flr_keep(flr_solution *, const flr_solution *, char *)
+    size_t flr_kept_size(const flr_solution *, const flr_solution *)
+    flr_route flr_plan(const flr_design *, bint)
+    flr_status flr_fit(flr_context *, const flr_design *, const double *, ptrdiff_t, flr_solution *)
+    flr_status flr_solve(flr_context *, const flr_moments *, const double *, ptrdiff_t,
+                         flr_solution *)
+    flr_status flr_leave_one_out(flr_context *, const flr_design *, const double *, ptrdiff_t,
+                                 flr_solution *, double *, double *)
+    flr_status flr_solve_gram(flr_context *, flr_normal_equation *)
+
+    # ---- Descent ----
+
+    ctypedef enum flr_feature_scaling:
+        FLR_UNSCALED
+
+    ctypedef struct flr_descent_options:
+        double ridge, learning_rate, tol, cost_tol
+        flr_feature_scaling scaling
+        ptrdiff_t max_iter
+        const double *starts
+        bint keep_path, on_gram, verify, least_norm
+        c_bool (*report)(void *, ptrdiff_t) except 0 nogil
+        void *listener
+
+    ctypedef struct flr_trajectory:
+        int stop
+        ptrdiff_t steps
+        double *costs
+        double *path
+
+    ctypedef struct flr_descent:
+        flr_solution solution
+        flr_trajectory *trajectories
+        double *means
+        double *scales
+        double stable_rate
+
+    bint flr_gram_pays(const flr_design *, ptrdiff_t)
+    ptrdiff_t flr_step_budget(const flr_design *)
+    flr_status flr_descend(flr_context *, const flr_design *, const flr_descent_options *,
+                           flr_descent *)
+
+    # ---- Many fits ----
 
     ctypedef struct flr_fits:
         double *theta
-        double *errors
+        double *stderrs
         double *origin
         double *local
         double *r2
@@ -112,45 +219,51 @@ cdef extern from "fastlr.h" nogil:
         double condition_limit
         ptrdiff_t ill_conditioned
 
-    void flr_open(flr_context *, int (*)() noexcept nogil)
-    void flr_close(flr_context *)
-    ptrdiff_t flr_width(const flr_model *)
+    ctypedef struct flr_window:
+        ptrdiff_t length, least_span, least_rows
 
-    flr_status flr_plain_basis(flr_context *, const flr_model *, flr_basis *)
-    flr_status flr_survey(flr_context *, const flr_design *, flr_basis *)
-    flr_status flr_find_fault(flr_context *, const flr_design *)
-    flr_status flr_coefficients(flr_context *, const flr_model *, const flr_basis *,
-                                const double *, double *)
-    flr_status flr_summarize(flr_context *, const flr_design *, const flr_basis *, flr_summary *)
-    flr_status flr_run_sweep(flr_context *, const flr_design *, const flr_basis *, const flr_sweep *)
-    flr_status flr_gradient(flr_context *, const flr_design *, const double *, double *, double *)
-    flr_status flr_predict(flr_context *, const flr_design *, const flr_solution *, double *)
-    flr_status flr_write_terms(flr_context *, const flr_design *, double *)
-    flr_status flr_accumulate(flr_context *, const flr_design *, bint, flr_moments *)
-    flr_status flr_gather(flr_context *, const flr_design *, flr_moments *)
-    flr_status flr_merge(flr_context *, const flr_moments *, const flr_moments *, flr_moments *)
-    flr_status flr_errors(flr_context *, const flr_moments *, const flr_basis *, const double *,
-                          double *)
-    flr_status flr_fit(flr_context *, const flr_design *, double, flr_solution *)
-    flr_status flr_solve(flr_context *, const flr_moments *, double, flr_solution *)
-    void *flr_keep(flr_solution *)
-    flr_status flr_find_members(flr_context *, const flr_solution *, void *)
-    flr_status flr_singular_values(flr_context *, const flr_solution *, double *)
-    flr_status flr_inverse_roots(flr_context *, const flr_model *, const flr_basis *,
-                                 const flr_factor *, double *, double *)
     flr_status flr_fit_groups(flr_context *, const flr_design *, const int64_t *, ptrdiff_t, double,
                               flr_fits *)
     flr_status flr_fit_windows(flr_context *, const flr_design *, const int64_t *, ptrdiff_t,
-                               ptrdiff_t, ptrdiff_t, double, flr_fits *)
+                               flr_window, double, flr_fits *)
+
+    # ---- Inference ----
+
+    ctypedef enum flr_sandwich_kind:
+        FLR_HC0
+
+    ctypedef struct flr_sandwich:
+        ptrdiff_t clusters
+        double *roots
+        double *blind
+        ptrdiff_t blind_count
+
+    ctypedef enum flr_estimability:
+        FLR_UNIDENTIFIED, FLR_BLIND
+
+    flr_status flr_predict(flr_context *, const flr_design *, const flr_solution *, double *)
+    flr_status flr_predict_by_fit(flr_context *, const flr_design *, const flr_fits *, ptrdiff_t,
+                                  const int64_t *, double *)
+    flr_status flr_score(flr_context *, const flr_design *, const flr_solution *, bint, double *,
+                         double *)
+    flr_status flr_score_moments(flr_context *, const flr_moments *, const flr_solution *, double *)
+    double flr_r_squared(double, double)
+    flr_status flr_estimate_sandwich(flr_context *, const flr_design *, const flr_solution *,
+                                     flr_sandwich_kind, const int64_t *, flr_sandwich *)
+    flr_status flr_standard_errors(flr_context *, const flr_solution *, const flr_sandwich *,
+                                   double *, uint8_t *)
+    flr_status flr_covariance(flr_context *, const flr_solution *, const flr_sandwich *, double *)
+    flr_status flr_prediction_errors(flr_context *, const flr_design *, const flr_solution *,
+                                     const flr_sandwich *, bint, double *)
+    flr_status flr_f_statistic(flr_context *, const flr_solution *, const flr_sandwich *, double *)
+
+    # ---- The machine ----
 
     void flr_set_threads(int)
     int flr_get_threads()
+    int flr_unpinned_processors()
     int flr_isa_count()
     const char *flr_isa_name(int)
     void flr_set_isa(int)
     const char *flr_current_isa()
     flr_status flr_measure_limits(flr_context *, double *, double *)
-
-
-cdef extern from "sources.h" nogil:
-    ptrdiff_t flr_entry_count(const flr_source *source)

@@ -1,17 +1,46 @@
-"""The binding to the C core. csrc/fastlr.h defines Z, relations and the other terms used here.
+"""The binding to the C core, whose contracts are in csrc/fastlr.h.
 
-Arrays passed in must be C-contiguous float64, but for the data of a `Design`.
+Arrays passed in must be C-contiguous float64 or int64, but for the data of a `Design`. Results are
+in the user's units, with a row for each target. A theta has an intercept first, fitted or not.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastlr._types import Basis, Columns, ColumnSummary, Floats, ManyFits, Model, Moments, Schema
+from fastlr._types import Columns, Floats, ManyFits, Robust, Route, Rules, Schema, Trajectory
+
+_Integers: TypeAlias = NDArray[np.int64]
+_Flags: TypeAlias = NDArray[np.bool_]
+
+# From csrc/tuning.h
+LARGEST_SYSTEM: int
+MOST_DEGREE: int
+NARROW_TERMS: int
+MOST_CONJUGATE_STEPS: int
+MOST_FIXED_STEPS: int
+SWAMPED_RANK: int
 
 class Design:
-    """A view of the user's features, targets and weights. `fastlr._inputs` makes and checks it."""
+    """A view of the user's features, targets and weights. `fastlr._data` makes and checks it."""
+
+    schema: Schema
+    rows: int
+    terms: int
+    targets: int
+    intercept: bool
+    weighted: bool
+    drop_missing: bool
+    sparse: bool
+    """Whether any block is compressed."""
+    single_target: bool
+    """Whether y was one-dimensional."""
+    labels: Any
+    """For each argument of `Spec.labels`, its `Labels`."""
+    stack: tuple[int, int] | None
+    """If the rows are a piece of a stack: its first group, and the rows of each."""
 
     def __init__(
         self,
@@ -22,127 +51,171 @@ class Design:
         intercept: bool,
         drop_missing: bool,
     ) -> None: ...
-    @property
-    def schema(self) -> Schema: ...
-    @property
-    def model(self) -> Model: ...
-    @property
-    def rows(self) -> int: ...
-    @property
-    def terms(self) -> int: ...
-    @property
-    def cells(self) -> int:
-        """How many values of the terms a pass over a whole design visits."""
-
-    @property
-    def weighted(self) -> bool: ...
-    @property
-    def sparse(self) -> bool: ...
-    @property
-    def drop_missing(self) -> bool: ...
-    @property
-    def single_target(self) -> bool:
-        """Whether y was one-dimensional."""
-
     def take_as_exact(self) -> None:
         """Judge rank as if every value were stored in float64."""
 
-    def select(self, first: int, count: int, order: NDArray[np.int64] | None = None) -> Design:
-        """Some rows; or, of a whole dense design, those at a range of the valid indices `order`."""
+    def select(self, first: int, count: int) -> Design: ...
+    def take(self, order: _Integers) -> Design:
+        """These rows of a whole design. The indices must be valid."""
 
-    def reweighted(self, weights: Floats | None) -> Design:
-        """A design that has all its rows, with these weights in place of any that it had."""
+    def only(self, kept: _Flags) -> Design:
+        """The same rows, with all absent but those that are kept."""
 
-    def target(self, index: int, count: int = 1) -> Design:
-        """The same rows with one of the targets, or with `count` from there on."""
+    def turns(self) -> list[Design]:
+        """The same rows with a few targets each, whose moments stay small."""
 
     def check(self) -> None:
         """Raise for the first bad cell, or if no row is present."""
 
-    def fit(self, ridge: float) -> Solution: ...
-    def gather(self, serial: bool = False) -> Moments:
-        """Moments that are fit to merge and solve. With `serial`, on the calling thread alone."""
+    def root_weights(self) -> Floats:
+        """Zero in absent rows."""
 
-    def gram(self, basis: Basis | None = None) -> Floats:
-        """Z'Z, by default for the data as given. Bad cells are not refused."""
-
+    def count_dropped(self) -> int: ...
+    def cross_products(self) -> tuple[Floats, Floats]: ...
     def gradient(self, theta: Floats, with_slopes: bool) -> Floats:
         """The flat gradients of the cost, or else the costs, at one theta per target."""
 
     def expand(self) -> Floats:
-        """The terms as a matrix. Bad cells are not refused."""
+        """The terms as a matrix."""
 
-    def survey(self) -> Basis:
-        """A basis that centres and scales the variables. Refuses bad cells."""
+    def describe_swamping(self) -> str:
+        """Why a fit through the rows was refused."""
 
-    def summarize(self, basis: Basis) -> ColumnSummary: ...
-    def multiply(self, basis: Basis, vectors: Floats, precise: bool = False) -> Floats:
-        """Z @ vectors.T, with zeros in the absent rows. Bad cells are not refused."""
+class Moments:
+    """Sums over rows, precise enough to merge and solve without them."""
 
-    def multiply_twice(
-        self, basis: Basis, vectors: Floats, precise: bool = False
-    ) -> tuple[Floats, Floats]:
-        """For each row v of `vectors`, Z'Zv and |Zv|², in one read. Bad cells are not refused."""
-
-class Solution:
-    """The read-only arrays of an `flr_solution`. `Solution(**solution.parts())` is a copy."""
-
-    def __init__(self, **parts: Any) -> None: ...
-    def parts(self) -> dict[str, Any]: ...
-
-    model: Model
-    basis: Basis
-    relations: Floats
-    theta: Floats
-    residual_norm: Floats
-    total_norm: Floats
-    rank: int
+    schema: Schema
+    state: dict[str, Any]
+    """The fields of the saved format."""
+    targets: int
+    intercept: bool
     rows: int
     dropped: int
+
+    def __init__(self, schema: Schema, state: dict[str, Any]) -> None: ...
+    def merge(self, other: Moments) -> Moments: ...
+    def rearranged(self, schema: Schema, features: _Integers, terms: _Integers) -> Moments:
+        """Over the features and terms of `schema`, given where each is now. -1 gives zeros."""
+
+    def spreads(self) -> tuple[Floats, float]:
+        """The standard deviation of each target, and the root of the total weight."""
+
+def sum_moments(design: Design, serial: bool = False) -> Moments:
+    """With `serial`, on the calling thread alone."""
+
+class Solution:
+    """Estimates, and the factor that gave them."""
+
+    schema: Schema
+    state: dict[str, Any]
+    """The fields of the saved format."""
+    terms: int
+    targets: int
+    intercept: bool
+    centred: bool
+    """Whether there is an intercept, or the terms span a constant."""
+    rows: int
+    dropped: int
+    theta: Floats
+    r2: Floats
+    is_exact: bool
+    """Whether any target is met to within rounding."""
+    factored: bool
+    """False after a fit through the rows or by iteration."""
+    has_root: bool
+    rank: int
     condition: float
-    order: NDArray[np.int64]
-    factor: Floats
-    """The lower triangle, of shape (1, rank, rank), or (2, rank, rank) with its low half."""
-    dependencies: Floats
     weakest: Floats
+    """The combination of the unit-scaled terms that comes closest to vanishing."""
 
+    def __init__(self, schema: Schema, state: dict[str, Any]) -> None: ...
     def theta_from(self, skip_intercept: bool, single_target: bool) -> Floats:
-        """`theta` in the shape that users see."""
+        """A view in the shape that users see."""
 
-    def predict(self, design: Design, flat: bool) -> Floats: ...
-    def errors(self, moments: Moments) -> Floats:
-        """The weighted mean square error of each target over other rows."""
+    def residual_norms(self, divisor: float = 1, squared: bool = False) -> Floats: ...
+    def dependencies(self) -> tuple[_Integers, _Flags]:
+        """The dependent terms, and for each, which entries of theta its dependency involves."""
 
-    @property
-    def rss(self) -> Floats:
-        """Per target, in the user's units."""
+    def describe_constant(self, term: int) -> Literal["ones", "rounded", "other"]:
+        """For a term that counts as constant: whether it is all ones, or varies by rounding."""
 
-    def members(self) -> NDArray[np.bool_]:
-        """For each dependency, whether it involves the constant, and then each of the raw terms."""
+    def root(self) -> Floats:
+        """See `Fit.gram_root`."""
 
-    def singular_values(self) -> Floats:
-        """Those of a few independent features, with an error relative to the largest."""
+    def spectrum(self, left: Floats | None = None) -> Floats:
+        """The singular values of the root. The rows of `left` get the left singular vectors."""
 
-    def inverse_roots(self) -> tuple[Floats, Floats]:
-        """Roots of the inverse gram: over the terms and the one of Z, and over theta."""
+def singular_values(matrix: Floats) -> Floats:
+    """Each to its own relative accuracy, for a matrix with no more rows than columns."""
 
-def merge(first: Moments, second: Moments) -> Moments: ...
-def solve(moments: Moments, ridge: float) -> Solution: ...
-def coefficients(model: Model, basis: Basis, relations: Floats) -> Floats:
-    """A solution's `theta`, from its `relations`."""
+# Solving
+
+def plan(design: Design, may_iterate: bool) -> Route: ...
+def fit_design(design: Design, ridge: float) -> Solution: ...
+def fit_path(design: Design, ridges: Floats) -> list[Solution]: ...
+def solve_path(moments: Moments, ridges: Floats, dropped: int = 0) -> list[Solution]: ...
+def leave_one_out(
+    design: Design, ridges: Floats, keep_residuals: bool
+) -> tuple[list[Solution], Floats, Floats | None]:
+    """The path, the root mean square of the held-out residuals, and those residuals."""
+
+def solve_normal_equation(gram: Floats, sides: Floats, epsilon: float) -> tuple[Floats, bool]:
+    """The solution, and whether the gram's rounding has cost it most of its digits."""
+
+def gram_pays(design: Design, steps: int) -> bool: ...
+def step_budget(design: Design) -> int: ...
+def run_descent(
+    design: Design,
+    ridge: float,
+    rules: Rules,
+    on_gram: bool,
+    verify: bool,
+    listener: Callable[[int], object],
+) -> tuple[Solution, list[Trajectory], Floats, Floats, float]:
+    """Also gives the means and scales of the terms, and the stable rate after divergence."""
 
 def fit_many(
     design: Design,
-    starts: NDArray[np.int64],
+    starts: _Integers,
     ridge: float,
     condition_limit: float,
-    window: int = 0,
-    min_rows: int = 0,
+    window: tuple[int, int, int] | None = None,
 ) -> ManyFits:
-    """A fit per group of a checked design or, given a window, per row. `starts` is trusted."""
+    """A fit for each range of rows or, given a `flr_window`, for each row of each range."""
+
+# Inference
+
+def predict(solution: Solution, design: Design, flat: bool) -> Floats: ...
+def predict_by_fit(arrays: ManyFits, design: Design, which: _Integers) -> Floats:
+    """Row i by the fit `which[i]`, which must exist."""
+
+def score(solution: Solution, design: Design, centred: bool) -> tuple[Floats, Floats, Floats]:
+    """The root mean squares of the residuals and of the targets, and R²."""
+
+def score_moments(solution: Solution, moments: Moments) -> Floats:
+    """The root mean squares of the residuals."""
+
+def estimate_sandwich(
+    solution: Solution, design: Design, kind: str, codes: _Integers | None, clusters: int
+) -> Robust:
+    """`codes` gives each row's cluster, from 0 to `clusters`."""
+
+class Covariance:
+    """That of a solution's theta: the robust one if given, and otherwise the classical one."""
+
+    def __init__(self, solution: Solution, robust: Robust | None) -> None: ...
+    def standard_errors(self) -> tuple[Floats, _Flags, _Flags]:
+        """Also which entries are not identified, and which the residuals cannot show."""
+
+    def matrices(self) -> Floats: ...
+    def prediction_errors(self, design: Design, noisy: bool) -> Floats: ...
+    def f_statistics(self) -> Floats: ...
+
+# The machine
 
 def set_threads(count: int) -> None: ...
 def get_threads() -> int: ...
+def unpinned_processors() -> int: ...
 def available_isas() -> list[str]: ...
 def set_isa(name: str) -> None: ...
 def get_isa() -> str: ...

@@ -2,9 +2,9 @@
 """The one binding: buffers in, GIL released, status to exception. _fastlr.pyi documents it."""
 
 from cpython.buffer cimport (
-    PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBUF_RECORDS_RO, PyBuffer_FillInfo, PyBuffer_Release,
-    PyObject_GetBuffer,
+    PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBUF_RECORDS_RO, PyBuffer_Release, PyObject_GetBuffer,
 )
+from cpython.bytes cimport PyBytes_AsString, PyBytes_FromStringAndSize
 from cpython.pythread cimport PyThread_get_thread_ident
 from libc.math cimport isinf
 from libc.stdlib cimport calloc, free
@@ -15,75 +15,21 @@ import threading
 
 import numpy as np
 
-from fastlr import _errors
-from fastlr._types import Basis, ColumnSummary, ManyFits, Model, Moments
+from fastlr._binding import messages
+from fastlr._errors import bad_value, warn
+from fastlr._types import ROBUST_KINDS, SCALINGS, STOPS, ManyFits, Robust, Route, Trajectory
 
 include "_binding/calls.pxi"
 include "_binding/values.pxi"
 include "_binding/design.pxi"
+include "_binding/moments.pxi"
 include "_binding/solution.pxi"
+include "_binding/solvers.pxi"
+include "_binding/inference.pxi"
 
-
-def merge(first, second):
-    cdef flr_moments a = view_moments(first), b = view_moments(second), merged
-    if first.model != second.model:
-        raise ValueError("The moments are of different models.")
-    cdef Call call
-    begin(&call)
-    try:
-        with nogil:
-            call.status = flr_merge(&call.context, &a, &b, &merged)
-        check(&call, None)
-        return copy_moments(&merged, first.model)
-    finally:
-        flr_close(&call.context)
-
-
-def solve(moments, double ridge):
-    cdef flr_moments given = view_moments(moments)
-    cdef Solution solution = Solution.__new__(Solution)
-    cdef Call call
-    begin(&call)
-    with nogil:
-        call.status = flr_solve(&call.context, &given, ridge, &solution.c)
-    return solution.keep(&call, moments.model.factors, None)
-
-
-def coefficients(model, basis, relations):
-    cdef flr_model m = view_model(model)
-    cdef flr_basis b = view_basis(basis, &m)
-    theta = empty((m.targets, m.terms + 1))
-    cdef double *given = doubles(relations, theta.size)
-    cdef Call call
-    begin(&call)
-    call.status = flr_coefficients(&call.context, &m, &b, given, doubles(theta, theta.size))
-    end(&call, None)
-    return theta
-
-
-def fit_many(Design design, starts, double ridge, double condition_limit, ptrdiff_t window=0,
-             ptrdiff_t min_rows=0):
-    cdef ptrdiff_t groups = len(starts) - 1, count = design.c.rows if window else groups
-    cdef const int64_t *first = <int64_t *>elements(starts, FLR_INT64, groups + 1)
-    cdef flr_model *model = &design.c.model
-    theta, errors, local = [empty((count, model.targets, model.terms + 1)) for _ in range(3)]
-    origin, r2 = empty((count, model.features)), empty((count, model.targets))
-    rank, rows = empty(count, np.int64), empty(count, np.int64)
-    cdef flr_fits fits = flr_fits(
-        doubles(theta, theta.size), doubles(errors, errors.size), doubles(origin, origin.size),
-        doubles(local, local.size), doubles(r2, r2.size), <int64_t *>elements(rank, FLR_INT64, count),
-        <int64_t *>elements(rows, FLR_INT64, count), condition_limit, 0)
-    cdef Call call
-    begin(&call)
-    with nogil:
-        if window:
-            call.status = flr_fit_windows(&call.context, &design.c, first, groups, window, min_rows,
-                                          ridge, &fits)
-        else:
-            call.status = flr_fit_groups(&call.context, &design.c, first, groups, ridge, &fits)
-    end(&call, design)
-    warn_of_overflow(fits.theta, count * model.targets, model.terms + 1, design)
-    return ManyFits(theta, errors, origin, local, r2, rank, rows, fits.ill_conditioned)
+LARGEST_SYSTEM, MOST_DEGREE, NARROW_TERMS = FLR_LARGEST_SYSTEM, FLR_MOST_DEGREE, FLR_NARROW_TERMS
+MOST_CONJUGATE_STEPS, MOST_FIXED_STEPS = FLR_MOST_CONJUGATE_STEPS, FLR_MOST_FIXED_STEPS
+SWAMPED_RANK = FLR_SWAMPED_RANK
 
 
 def set_threads(int count):
@@ -92,6 +38,10 @@ def set_threads(int count):
 
 def get_threads():
     return flr_get_threads()
+
+
+def unpinned_processors():
+    return flr_unpinned_processors()
 
 
 def available_isas():

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from fastlr._descent import Descent
-from fastlr._model import Fit
-from fastlr._saving.archive import Path, read_state
-from fastlr._saving.state import FormatError, damaged
-from fastlr._stream import Accumulator
+from fastlr._io.archive import Path, read_state
+from fastlr._io.state import FormatError, damaged
+from fastlr._models.accumulator import Accumulator
+from fastlr._results.descent import Descent
+from fastlr._results.fit import Fit
 
 _KINDS = (Fit, Descent, Accumulator)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
+from fastlr._options import read_flag
 
 _PATIENCE = 1.0  # seconds before a bar that nobody asked for appears
 
@@ -20,8 +20,7 @@ def progress_bar(
 
     With `progress=None`, only a long run on a terminal shows the bar, and clears it afterwards.
     """
-    if progress is not None and not isinstance(progress, bool | np.bool_):
-        raise TypeError(f"progress must be True, False or None, not {progress!r}.")
+    progress = None if progress is None else read_flag("progress", progress, "True, False or None")
     tqdm = _tqdm() if progress or (progress is None and _on_terminal()) else None
     if tqdm is None:
         yield lambda count: None

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 import os
 import sys
-from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
 import threadpoolctl
 
-from fastlr import _fastlr
 from fastlr._errors import warn
+from fastlr._fastlr import (
+    available_isas,
+    get_isa,
+    get_threads,
+    measure_limits,
+    set_isa,
+    set_threads,
+    unpinned_processors,
+)
+from fastlr._options import read_count
 
 VERSION = "0.1.0"
 _ISAS = ("baseline", "avx2", "avx512")
@@ -31,11 +38,7 @@ def set_num_threads(count: int) -> None:
     --------
     >>> fastlr.set_num_threads(fastlr.get_num_threads())
     """
-    if not isinstance(count, Integral):
-        raise TypeError(f"The number of threads must be an integer, not {count!r}.")
-    if not 1 <= count <= _MOST_THREADS:
-        raise ValueError(f"The number of threads must be from 1 to {_MOST_THREADS}, not {count}.")
-    _fastlr.set_threads(count)
+    set_threads(read_count("The number of threads", count, 1, _MOST_THREADS))
 
 
 def get_num_threads() -> int:
@@ -54,7 +57,7 @@ def get_num_threads() -> int:
     >>> fastlr.get_num_threads() >= 1
     True
     """
-    return _fastlr.get_threads()
+    return get_threads()
 
 
 def show_config() -> None:
@@ -68,8 +71,8 @@ def show_config() -> None:
     threads: ...
     """
     print(f"fastlr {VERSION}, NumPy {np.__version__}, Python {sys.version.split()[0]}")
-    available = ", ".join(_fastlr.available_isas())
-    print(f"instruction set: {_fastlr.get_isa()} (available: {available})")
+    available = ", ".join(available_isas())
+    print(f"instruction set: {get_isa()} (available: {available})")
     print(f"threads: {get_num_threads()}")
 
 
@@ -93,7 +96,7 @@ def machine_limits() -> Limits:
     >>> fastlr.machine_limits().flops_per_second > 1e6
     True
     """
-    return Limits(*_fastlr.measure_limits())
+    return Limits(*measure_limits())
 
 
 def _read(path: str) -> str:
@@ -129,8 +132,7 @@ def _container_quota(root: str = "/sys/fs/cgroup", membership: str = "/proc/self
 def _processors() -> float:
     if sys.platform != "linux":
         return os.cpu_count() or 1
-    unpinned: int = ctypes.CDLL(_fastlr.__file__).flr_unpinned_processors()
-    return min(unpinned or len(os.sched_getaffinity(0)), _container_quota())
+    return min(unpinned_processors() or len(os.sched_getaffinity(0)), _container_quota())
 
 
 def _default_threads() -> int:
@@ -142,7 +144,7 @@ def _default_threads() -> int:
 
 
 def _default_isa() -> str:
-    available = _fastlr.available_isas()
+    available = available_isas()
     wanted = os.environ.get("FASTLR_ISA", "").strip().lower()
     wanted = "baseline" if wanted in ("sse2", "neon") else wanted
     if wanted and wanted not in _ISAS:
@@ -156,15 +158,15 @@ class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
     check_symbols = ("flr_set_threads",)
 
     def get_num_threads(self) -> int:
-        return _fastlr.get_threads()
+        return get_threads()
 
     def set_num_threads(self, num_threads: int) -> None:
-        _fastlr.set_threads(min(num_threads, _MOST_THREADS))
+        set_threads(min(num_threads, _MOST_THREADS))
 
     def get_version(self) -> str:
         return VERSION
 
 
-_fastlr.set_threads(_default_threads())
-_fastlr.set_isa(_default_isa())
+set_threads(_default_threads())
+set_isa(_default_isa())
 threadpoolctl.register(_Controller)

@@ -1,4 +1,7 @@
-"""The plain data that passes between the Python layers and the binding."""
+"""The plain data that passes between the Python layers and the binding.
+
+Pickles of `Fits` name `Schema`, `Column` and `ManyFits` here, so those stay, with their fields.
+"""
 
 from __future__ import annotations
 
@@ -15,22 +18,22 @@ if TYPE_CHECKING:
 Floats: TypeAlias = "NDArray[np.float64]"
 
 
-class Layout(IntEnum):
-    """`flr_layout`"""
+class Kind(IntEnum):
+    """`flr_kind`"""
 
     DENSE = 0
-    LEVELS = 1
+    CATEGORICAL = 1
     CSR = 2
     CSC = 3
     TICKS = 4
 
 
-class Source(NamedTuple):
-    """`flr_source`. One with `first_row` above zero continues the variables of the one before."""
+class Block(NamedTuple):
+    """`flr_block`. One with `first_row` above zero continues the variables of the one before."""
 
     values: NDArray[Any]
     shape: tuple[int, int]
-    layout: Layout = Layout.DENSE
+    kind: Kind = Kind.DENSE
     first_row: int = 0
     mask: NDArray[np.bool_] | None = None
     first_level: int = 0
@@ -41,7 +44,7 @@ class Source(NamedTuple):
     ticks_per_second: int = 0
 
 
-Columns: TypeAlias = "NDArray[Any] | list[Source]"
+Columns: TypeAlias = "NDArray[Any] | list[Block]"
 
 
 Level: TypeAlias = "str | int | float | bool"
@@ -86,6 +89,10 @@ class Schema(NamedTuple):
     def degree(self) -> int:
         return 1 if self.factors is None else self.factors.shape[1]
 
+    @property
+    def terms(self) -> int:
+        return self.width if self.factors is None else len(self.factors)
+
     def term_name(self, term: int) -> str:
         factors = [term] if self.factors is None else [f for f in self.factors[term] if f >= 0]
         powers = ((feature, len(list(run))) for feature, run in groupby(factors))
@@ -95,72 +102,47 @@ class Schema(NamedTuple):
         )
 
 
-class Model(NamedTuple):
-    """`flr_model`"""
+class Route(IntEnum):
+    """`flr_route`"""
 
-    features: int
-    targets: int
-    factors: NDArray[np.int32] | None
-    intercept: bool
-
-    @property
-    def terms(self) -> int:
-        return self.features if self.factors is None else len(self.factors)
-
-    def _key(self) -> tuple[object, ...]:
-        factors = None if self.factors is None else self.factors.tobytes()
-        return self.features, self.targets, self.terms, factors, self.intercept
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Model) and self._key() == other._key()
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
+    COLUMNS = 0
+    ROWS = 1
+    ITERATION = 2
 
 
-class Basis(NamedTuple):
-    """`flr_basis`"""
-
-    scale: Floats
-    centre: Floats
-    epsilon: Floats
-    root_scale: float
-
-    @classmethod
-    def plain(cls, variables: int) -> Basis:
-        """The basis in which Z holds the data as given."""
-        return cls(np.ones(variables), np.zeros(variables), np.zeros(variables), 1.0)
-
-    def take(self, variables: slice | NDArray[Any]) -> Basis:
-        """The basis of some of the variables."""
-        scale, centre, epsilon, root_scale = self
-        return Basis(scale[variables], centre[variables], epsilon[variables], root_scale)
-
-    def exponents(self, model: Model) -> NDArray[np.int64]:
-        """The power of two that scales each term, then each target."""
-        features, targets = np.split(np.frexp(self.scale)[1] - 1, [model.features])
-        if model.factors is not None:
-            features = np.append(features, 0)[model.factors].sum(axis=1)
-        return np.append(features, targets).astype(np.int64)
+SCALINGS = (None, "std", "range")
+STOPS = ("rounding", "tol", "cost_tol", "max_iter", "stalled", "diverged")
+"""`flr_feature_scaling` and `flr_stop`, the second from good to worst."""
 
 
-class Moments(NamedTuple):
-    """`flr_moments`"""
+class Rules(NamedTuple):
+    """The checked options of `gradient_descent`."""
 
-    model: Model
-    basis: Basis
-    gram: Floats
-    """Z'Z as a high and a low half, of shape (2, width, width)."""
-    noise: float
-    rows: int
-    dropped: int
+    learning_rate: float | None = None
+    scale: str | None = "std"
+    max_iter: int | None = None
+    tol: float | None = None
+    cost_tol: float | None = None
+    starts: Floats | None = None
+    """A row per target, with an intercept first whether or not the model has one."""
+    keep_path: bool = False
+    least_norm: bool = False
+
+
+class Trajectory(NamedTuple):
+    """`flr_trajectory`"""
+
+    stop: str
+    costs: Floats
+    path: Floats | None
 
 
 ROBUST_KINDS = ("HC0", "HC1", "HC2", "HC3", "cluster")
+"""`flr_sandwich_kind`"""
 
 
 class Robust(NamedTuple):
-    """A robust covariance, over the r whitened columns, where r is the size of the factor."""
+    """`flr_sandwich`: a robust covariance along the r whitened columns of a solution."""
 
     kind: str
     """The `cov` that was asked for, one of `ROBUST_KINDS`."""
@@ -169,26 +151,14 @@ class Robust(NamedTuple):
     roots: Floats
     """Per target R, with R'R the covariance, in the solution's basis. Of shape (k, r, r)."""
     blind: Floats
-    """The whitened rows whose variance cannot be estimated, of shape (any, r)."""
-
-
-class ColumnSummary(NamedTuple):
-    """`flr_summary`"""
-
-    low: Floats
-    high: Floats
-    mean: Floats
-    mean_square: Floats
-    weight: float
-    rows: int
-    dropped: int
+    """Directions whose variance the residuals cannot show, of shape (any, r)."""
 
 
 class ManyFits(NamedTuple):
     """`flr_fits`"""
 
     theta: Floats
-    errors: Floats
+    stderr: Floats
     origin: Floats
     local: Floats
     r2: Floats

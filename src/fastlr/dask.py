@@ -11,13 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from fastlr._errors import listing
-from fastlr._extras import require
-from fastlr._inputs import read_ridge
-from fastlr._inputs.arrays import as_numbers
-from fastlr._inputs.frames import as_names, open_partition, unordered_categories
-from fastlr._model import Fit
-from fastlr._stream.tally import Options, Tally, blaming, combine, read_options, solve, tally_batch
+from fastlr import Fit
+from fastlr._interface import (
+    Spec,
+    Tally,
+    as_names,
+    as_numbers,
+    open_partition,
+    reading,
+    require,
+    unordered_categories,
+)
 
 dask = require("dask", extra="dask")
 
@@ -71,8 +75,14 @@ def fit(
     >>> fastlr.dask.fit(x, 2 * x + 1).theta
     array([1., 2.])
     """
-    options = read_options(intercept, degree, missing, features, categories)
-    ridge = read_ridge(ridge)
+    spec = Spec(
+        intercept=intercept,
+        ridge=ridge,
+        degree=degree,
+        missing=missing,
+        features=features,
+        categories=categories,
+    )
     if not (_is_array(X) or _is_frame(X)):
         raise TypeError(
             f"X must be a Dask array or data frame, not a {type(X).__name__}. "
@@ -82,13 +92,13 @@ def fit(
     given = {name: _as_collection(value, name, X) for name, value in given.items()}
     lazy = {name: value for name, value in given.items() if dask.is_dask_collection(value)}
     named = {name: value for name, value in given.items() if name not in lazy}
-    lazy["X"] = _needed_columns(given["X"], named, options)
-    task = partial(_tally_partition, options, named, unordered_categories(lazy["X"]))
+    lazy["X"] = _needed_columns(given["X"], named, spec)
+    task = partial(_tally_partition, spec, named, unordered_categories(lazy["X"]))
     try:
         tally = _compute(task, _paired(lazy))
     except _MisalignedError:
         tally = _compute(task, _aligned(lazy))
-    return solve(tally, options, ridge)
+    return tally.solve(spec, spec.ridge)
 
 
 def _compute(task: Callable[..., Tally], partitions: list[Any]) -> Tally:
@@ -103,7 +113,7 @@ def _compute(task: Callable[..., Tally], partitions: list[Any]) -> Tally:
 
 
 def _tally_partition(
-    options: Options,
+    spec: Spec,
     named: dict[str, Any],
     unordered: tuple[str, ...],
     serial: bool,
@@ -111,15 +121,15 @@ def _tally_partition(
     parts: dict[str, Any],
 ) -> Tally:
     if len({part.shape[0] for part in parts.values()}) > 1:
-        raise _MisalignedError(f"In partition {number}: {listing([*parts])} differ in length.")
-    with blaming(f"partition {number}"):
-        if unordered:
-            parts = parts | {"X": open_partition(parts["X"], "X", unordered)}
-        return tally_batch(options, **parts, **named, serial=serial)
+        raise _MisalignedError(f"In partition {number}: {' and '.join(parts)} differ in length.")
+    given = parts | named
+    with reading(f"partition {number}"):
+        X = open_partition(given["X"], "X", unordered) if unordered else given["X"]
+        return Tally().of_batch(X, spec.for_batch(given["y"], given["weights"]), serial)
 
 
 def _merge(*tallies: Tally) -> Tally:
-    return reduce(partial(combine, names=("earlier partitions", "a later one")), tallies)
+    return reduce(partial(Tally.combine, names=("earlier partitions", "a later one")), tallies)
 
 
 def _is_array(value: Any) -> bool:
@@ -162,12 +172,12 @@ def _names_columns(value: Any, frame: Any) -> bool:
     )
 
 
-def _needed_columns(X: Any, named: dict[str, Any], options: Options) -> Any:
+def _needed_columns(X: Any, named: dict[str, Any], spec: Spec) -> Any:
     """X without the columns that nothing names, which Dask then need not read."""
-    if options.features is None or not _is_frame(X) or X.ndim != 2:
+    if spec.features is None or not _is_frame(X) or X.ndim != 2:
         return X
     sides = (as_names(value) for value in named.values() if value is not None)
-    names = {*options.features, *(options.categories or ())}.union(*sides)
+    names = {*spec.features}.union(*sides)
     kept = [column for column in X.columns if str(column) in names]
     return X[kept] if len(kept) == len(names) else X  # the table layer explains a wrong name
 

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import fastlr
-from fastlr._extras import require
+from fastlr._interface import require
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from numpy.typing import NDArray
 
-    from fastlr._types import Floats
+    Floats = NDArray[np.float64]
 
 __all__ = ["contours", "costs", "residuals", "ridge_errors", "ridge_path"]
 

@@ -28,9 +28,9 @@ typedef struct {
     ptrdiff_t rows, features, targets;
     double *cells;
     flr_design design;
-    flr_source sources[3];
-    void *blocks[8];
-    int block_count;
+    flr_block blocks[3];
+    void *allocations[8];
+    int allocation_count;
 } table;
 
 static inline double *cell(const table *t, ptrdiff_t row, ptrdiff_t variable) {
@@ -81,7 +81,12 @@ void free_planted(planted *p);
 
 /* ---- solver.c ---- */
 
-/* As flr_fit, from the moments of two parts of the rows. It is slow beyond a few features. */
+static inline flr_status fit_one(flr_context *context, const flr_design *design, double ridge,
+                                 flr_solution *solution) {
+    return flr_fit(context, design, &ridge, 1, solution);
+}
+
+/* The same from the moments of two parts of the rows. It is slow beyond a few features. */
 enum { FEW_FEATURES = 50 };
 flr_status fit_by_merging(flr_context *context, const flr_design *design, double ridge,
                           flr_solution *solution);
@@ -102,7 +107,8 @@ ptrdiff_t fail_in_turn(const char *name, flr_status (*call)(flr_context *, const
 /* ---- The checks ---- */
 
 void check_grams(void), check_types(void), check_sweeps(void), check_bad_cells(void);
-void check_fits(void), check_merged_fits(void), check_inverse_roots(void);
+void check_fits(void), check_merged_fits(void), check_covariances(void);
+void check_descents(void), check_leave_one_out(void);
 void check_refused_threads(void), check_thread_counts(void), check_rival_callers(void);
 void check_interruption(void), check_many_fits(void);
 void check_failed_allocations(void), check_many_without_memory(void);

@@ -40,7 +40,9 @@ static const struct {
     {"kernels", "bad cells", check_bad_cells},
     {"kernels", "fits", check_fits},
     {"kernels", "merged fits", check_merged_fits},
-    {"kernels", "inverse roots", check_inverse_roots},
+    {"kernels", "covariances", check_covariances},
+    {"kernels", "descents", check_descents},
+    {"kernels", "leave one out", check_leave_one_out},
 };
 
 static bool passes(ptrdiff_t check, int isa) {

@@ -5,7 +5,7 @@ enum { ROWS = 900, FEATURES = 3, LENGTH = FEATURES + 1, WINDOW = 40 };
 static const int64_t STARTS[] = {0, 50, 50, 61, 300, 364, 700, ROWS};
 
 typedef struct {
-    double theta[ROWS][LENGTH], errors[ROWS][LENGTH], local[ROWS][LENGTH];
+    double theta[ROWS][LENGTH], stderrs[ROWS][LENGTH], local[ROWS][LENGTH];
     double origin[ROWS][FEATURES], r2[ROWS];
     int64_t rank[ROWS], rows[ROWS];
 } results;
@@ -14,9 +14,10 @@ static results found;
 
 static flr_status fit_many(flr_context *context, const flr_design *design, const int64_t *starts,
                            ptrdiff_t count, bool windows) {
-    flr_fits fits = {*found.theta, *found.errors, *found.origin, *found.local,
-                     found.r2,     found.rank,    found.rows,    .condition_limit = INFINITY};
-    return windows ? flr_fit_windows(context, design, starts, count, WINDOW, WINDOW, 0, &fits)
+    flr_fits fits = {*found.theta, *found.stderrs, *found.origin, *found.local,
+                     found.r2,     found.rank,     found.rows,    .condition_limit = INFINITY};
+    return windows ? flr_fit_windows(context, design, starts, count,
+                                     (flr_window){WINDOW, WINDOW, 1}, 0, &fits)
                    : flr_fit_groups(context, design, starts, count, 0, &fits);
 }
 
@@ -30,7 +31,7 @@ static void compare_one(flr_design design, ptrdiff_t first, ptrdiff_t end, ptrdi
     flr_open(&context, NULL);
     if (!design.rows)
         CHECK(isnan(found.theta[index][0]));
-    else if (CHECK(!flr_fit(&context, &design, 0, &alone)))
+    else if (CHECK(!fit_one(&context, &design, 0, &alone)))
         EACH(c, LENGTH)
             CHECK(fabs(found.theta[index][c] - alone.theta[c]) <= 1e-10);
     flr_close(&context);

@@ -42,7 +42,8 @@ static void compare_gram(const table *t, bool precise) {
     flr_moments moments;
     flr_open(&context, NULL);
     CHECK(!flr_plain_basis(&context, &t->design.model, &moments.basis));
-    CHECK(!flr_accumulate(&context, &t->design, precise, &moments));
+    CHECK(
+        !flr_sum_moments(&context, &t->design, precise ? FLR_DOUBLE_DOUBLE : FLR_DOUBLE, &moments));
     const flr_gram *gram = &moments.gram;
     const double *hi = gram->cells.hi;
     int64_t *z = columns_of(t);
@@ -76,7 +77,7 @@ static void compare_sweep(const table *t, bool precise, ptrdiff_t count) {
     flr_basis basis;
     flr_open(&context, NULL);
     CHECK(!flr_plain_basis(&context, &t->design.model, &basis));
-    CHECK(!flr_run_sweep(&context, &t->design, &basis, &sweep));
+    CHECK(!flr_sweep_rows(&context, &t->design, &basis, &sweep));
     flr_close(&context);
 
     /* All is an integer, so a result that is nearly right is nearer to it than to any other. */
@@ -178,11 +179,11 @@ void check_bad_cells(void) {
                 flr_context context;
                 flr_solution solution;
                 flr_open(&context, NULL);
-                CHECK(flr_fit(&context, design, 0, &solution) ==
+                CHECK(fit_one(&context, design, 0, &solution) ==
                       (infinite ? FLR_INFINITE : FLR_MISSING));
                 CHECK(context.fault.row == row && context.fault.variable == variable);
                 design->drop_missing = true;
-                if (!infinite && CHECK(!flr_fit(&context, design, 0, &solution)))
+                if (!infinite && CHECK(!fit_one(&context, design, 0, &solution)))
                     CHECK(solution.rows == 299 && solution.dropped == 1 &&
                           isfinite(solution.theta[0]));
                 flr_close(&context);

@@ -31,7 +31,9 @@ static void compare_ridge(const table *t, double ridge, const double *theta, ptr
 
 static void compare_theta(const problem *p, const planted *truth, const flr_solution *solution) {
     ptrdiff_t terms = solution->model.terms;
-    CHECK(p->ridge || solution->rank == (p->rows < terms ? p->rows - 1 : terms - p->duplicate));
+    bool descended = !solution->rank;
+    CHECK(p->ridge || descended ||
+          solution->rank == (p->rows < terms ? p->rows - 1 : terms - p->duplicate));
     EACH(k, p->targets) {
         const double *found = solution->theta + k * (1 + terms);
         const double *expected = truth->theta + k * (1 + terms);
@@ -71,10 +73,11 @@ void check_fits(void) {
         flr_context context;
         flr_solution solution;
         flr_open(&context, NULL);
-        if (CHECK(!flr_fit(&context, &truth.table->design, p->ridge, &solution))) {
-            void *kept = flr_keep(&solution);
+        if (CHECK(!fit_one(&context, &truth.table->design, p->ridge, &solution))) {
+            char *kept = malloc(flr_kept_size(&solution, NULL));
+            flr_keep(&solution, NULL, kept);
             flr_close(&context);
-            CHECK(!p->factor || p->factor == (solution.factor.lower.lo ? PRECISE : PLAIN));
+            CHECK(!p->factor || p->factor == (solution.factor.triangle.lower.lo ? PRECISE : PLAIN));
             compare_theta(p, &truth, &solution);
             if (!p->ridge)
                 compare_predictions(&context, p, truth.table, &solution);
@@ -91,10 +94,10 @@ flr_status fit_by_merging(flr_context *context, const flr_design *design, double
     head.rows = tail.first_row = design->rows / 3;
     tail.rows -= head.rows;
     flr_moments first, second, both;
-    flr_status status = flr_gather(context, &head, &first);
-    status = status ? status : flr_gather(context, &tail, &second);
+    flr_status status = flr_mergeable_moments(context, &head, &first);
+    status = status ? status : flr_mergeable_moments(context, &tail, &second);
     status = status ? status : flr_merge(context, &first, &second, &both);
-    return status ? status : flr_solve(context, &both, ridge, solution);
+    return status ? status : flr_solve(context, &both, &ridge, 1, solution);
 }
 
 void check_merged_fits(void) {
@@ -112,33 +115,82 @@ void check_merged_fits(void) {
     }
 }
 
-/* W'W is the inverse of X'X just when the columns of X W' are orthonormal. */
-void check_inverse_roots(void) {
+/* A planted row's residual is plus or minus one value, so HC1 is the classical covariance, and the
+ * squared errors of the fitted rows add up to the noise's variance for each parameter. */
+void check_covariances(void) {
     EACH(i, 20) {
-        ptrdiff_t features = 1 + 2 * i, size = features + 1;
-        describe_case("%d features", (int)features);
-        table *t = new_table(5 * size, features, 1, 100, false);
-        double *roots = malloc(size * size * 8), *row = malloc(size * 8);
-        double *products = calloc(size * size, 8), *in_basis = malloc(size * size * 8);
+        ptrdiff_t size = 2 + 2 * i;
+        problem p = {"covariance", 6 * size, (int)size - 1, 1, .form = (form)(i % FORMS)};
+        p.rows *= p.form >= SPARSE_ROWS ? 30 : 1;
+        planted truth = plant(&p);
+        flr_design features = features_of(truth.table);
+        double *classical = malloc(size * size * 8), *robust = malloc(size * size * 8);
+        double *stderrs = malloc(p.rows * 8), variance = truth.rss / (double)(p.rows - size),
+               sum = 0;
+        flr_sandwich sandwich = {.roots = calloc(size * size, 8)};
         flr_context context;
         flr_solution fit;
         flr_open(&context, NULL);
-        CHECK(!flr_fit(&context, store(t, BY_ROWS, FLR_FLOAT64), 0, &fit));
-        CHECK(!flr_inverse_roots(&context, &fit.model, &fit.basis, &fit.factor, in_basis, roots));
-        EACH(r, t->rows) {
-            EACH(a, size) {
-                row[a] = roots[a * size];
-                EACH(c, features)
-                    row[a] += roots[a * size + 1 + c] * *cell(t, r, c);
-            }
-            EACH(a, size)
-                EACH(b, size)
-                    products[a * size + b] += row[a] * row[b];
-        }
+        CHECK(!fit_one(&context, &truth.table->design, 0, &fit));
+        CHECK(
+            !flr_estimate_sandwich(&context, &truth.table->design, &fit, FLR_HC1, NULL, &sandwich));
+        CHECK(!flr_covariance(&context, &fit, NULL, classical));
+        CHECK(!flr_covariance(&context, &fit, &sandwich, robust));
+        CHECK(!flr_prediction_errors(&context, &features, &fit, NULL, false, stderrs));
         EACH(a, size)
             EACH(b, size)
-                CHECK(fabs(products[a * size + b] - (a == b)) <= TOLERANCE);
+                CHECK(fabs(robust[a * size + b] - classical[a * size + b]) <=
+                      1e-9 * sqrt(classical[a * (size + 1)] * classical[b * (size + 1)]));
+        EACH(r, p.rows)
+            sum += stderrs[r] * stderrs[r] / variance;
+        CHECK(fabs(sum - (double)size) <= 1e-9);
         flr_close(&context);
-        free(roots), free(in_basis), free(row), free(products), free_table(t);
+        free(classical), free(robust), free(stderrs), free(sandwich.roots), free_planted(&truth);
+    }
+}
+
+void check_descents(void) {
+    for (const problem *p = problems; p < problems + problem_count; p++) {
+        if (p->features > FEW_FEATURES || p->condition || p->cubic)
+            continue; /* the bound on theta suits only terms of one size */
+        planted truth = plant(p);
+        flr_descent_options options = {p->ridge, .scaling = FLR_BY_DEVIATION, .max_iter = 10000,
+                                       .verify = true, .least_norm = true};
+        flr_context context;
+        flr_descent descent;
+        flr_open(&context, NULL);
+        if (CHECK(!flr_descend(&context, &truth.table->design, &options, &descent))) {
+            CHECK(descent.trajectories->stop == FLR_STOP_ROUNDING);
+            compare_theta(p, &truth, &descent.solution);
+        }
+        flr_close(&context);
+        free_planted(&truth);
+    }
+}
+
+/* The last row's residual, against a fit to the rows before it. */
+void check_leave_one_out(void) {
+    const ptrdiff_t shapes[][2] = {{50, 3}, {200, 60}, {20, 40}, {20, 300}};
+    const double ridges[] = {1, 1000};
+    EACH(i, COUNT(shapes)) {
+        ptrdiff_t rows = shapes[i][0], features = shapes[i][1];
+        describe_case("%d x %d", (int)rows, (int)features);
+        table *t = new_table(rows, features, 1, 100, false);
+        flr_design others = *store(t, BY_ROWS, FLR_FLOAT64);
+        others.rows--;
+        double errors[2], *residuals = malloc(2 * rows * 8);
+        flr_context context;
+        flr_solution path[2], refit;
+        flr_open(&context, NULL);
+        CHECK(!flr_leave_one_out(&context, &t->design, ridges, 2, path, errors, residuals));
+        EACH(s, 2) {
+            CHECK(!fit_one(&context, &others, ridges[s], &refit));
+            double residual = *cell(t, rows - 1, features) - refit.theta[0];
+            EACH(c, features)
+                residual -= refit.theta[1 + c] * *cell(t, rows - 1, c);
+            CHECK(fabs(residuals[(s + 1) * rows - 1] - residual) <= 1e-8 * errors[s]);
+        }
+        flr_close(&context);
+        free(residuals), free_table(t);
     }
 }

@@ -8,7 +8,7 @@ double random_integer(int64_t most) {
 }
 
 static void *allocate(table *t, ptrdiff_t bytes) {
-    return t->blocks[t->block_count++] = malloc((size_t)bytes);
+    return t->allocations[t->allocation_count++] = malloc((size_t)bytes);
 }
 
 table *new_table(ptrdiff_t rows, ptrdiff_t features, ptrdiff_t targets, int64_t most,
@@ -17,7 +17,7 @@ table *new_table(ptrdiff_t rows, ptrdiff_t features, ptrdiff_t targets, int64_t 
     ptrdiff_t variables = features + targets;
     *t = (table){.rows = rows, .features = features, .targets = targets};
     t->design = (flr_design){.model = {features, targets, features, 1, NULL, true},
-                             .sources = t->sources,
+                             .blocks = t->blocks,
                              .rows = rows,
                              .variables = variables,
                              .weighted = weighted};
@@ -32,8 +32,8 @@ table *new_table(ptrdiff_t rows, ptrdiff_t features, ptrdiff_t targets, int64_t 
 }
 
 void free_table(table *t) {
-    EACH(i, t->block_count)
-        free(t->blocks[i]);
+    EACH(i, t->allocation_count)
+        free(t->allocations[i]);
     free(t);
 }
 
@@ -70,8 +70,8 @@ static ptrdiff_t size_of(flr_type type) {
     return encode(type, 0, (char[sizeof(long double)]){0});
 }
 
-static void store_dense(table *t, flr_source *source, form form, flr_type type) {
-    ptrdiff_t size = size_of(type), rows = t->rows, columns = source->variables;
+static void store_dense(table *t, flr_block *block, form form, flr_type type) {
+    ptrdiff_t size = size_of(type), rows = t->rows, columns = block->variables;
     ptrdiff_t row_step = form == BY_COLUMNS ? size : size * columns;
     ptrdiff_t column_step = form == BY_COLUMNS ? size * rows : size;
     bool reversed = form == REVERSED_UNALIGNED;
@@ -83,13 +83,13 @@ static void store_dense(table *t, flr_source *source, form form, flr_type type) 
     }
     EACH(r, rows)
         EACH(c, columns) {
-            encode(type, *cell(t, r, source->first_variable + c),
+            encode(type, *cell(t, r, block->first_variable + c),
                    data + r * row_step + c * column_step);
         }
-    source->values = (flr_array){data, row_step, column_step, type};
+    block->values = (flr_array){data, row_step, column_step, type};
 }
 
-static void store_sparse(table *t, flr_source *source, bool by_rows, flr_type type) {
+static void store_sparse(table *t, flr_block *block, bool by_rows, flr_type type) {
     ptrdiff_t lines = by_rows ? t->rows : t->features, length = by_rows ? t->features : t->rows;
     ptrdiff_t size = size_of(type), entries = 0;
     EACH(r, t->rows)
@@ -108,28 +108,28 @@ static void store_sparse(table *t, flr_source *source, bool by_rows, flr_type ty
         }
         starts[line + 1] = (int32_t)entries;
     }
-    source->layout = by_rows ? FLR_CSR : FLR_CSC;
-    source->values = (flr_array){values, size, 0, type};
-    source->starts = starts;
-    source->indices = indices;
+    block->kind = by_rows ? FLR_CSR : FLR_CSC;
+    block->values = (flr_array){values, size, 0, type};
+    block->starts = starts;
+    block->indices = indices;
 }
 
-static flr_source *add_source(table *t, ptrdiff_t first_variable, ptrdiff_t variables) {
-    flr_source *source = &t->sources[t->design.source_count++];
-    *source =
-        (flr_source){.rows = t->rows, .first_variable = first_variable, .variables = variables};
-    return source;
+static flr_block *add_block(table *t, ptrdiff_t first_variable, ptrdiff_t variables) {
+    flr_block *block = &t->blocks[t->design.block_count++];
+    *block = (flr_block){.rows = t->rows, .first_variable = first_variable, .variables = variables};
+    return block;
 }
 
 flr_design *store(table *t, form form, flr_type type) {
     if (form < SPARSE_ROWS)
-        store_dense(t, add_source(t, 0, t->features), form, type);
+        store_dense(t, add_block(t, 0, t->features), form, type);
     else
-        store_sparse(t, add_source(t, 0, t->features), form == SPARSE_ROWS, type);
+        store_sparse(t, add_block(t, 0, t->features), form == SPARSE_ROWS, type);
     if (t->targets)
-        store_dense(t, add_source(t, t->features, t->targets), BY_ROWS, FLR_FLOAT64);
+        store_dense(t, add_block(t, t->features, t->targets), BY_ROWS, FLR_FLOAT64);
     if (t->design.weighted)
-        store_dense(t, add_source(t, t->features + t->targets, 1), BY_ROWS, FLR_FLOAT64);
+        store_dense(t, add_block(t, t->features + t->targets, 1), BY_ROWS, FLR_FLOAT64);
+    flr_index_blocks(&t->design);
     return &t->design;
 }
 
@@ -137,7 +137,7 @@ flr_design features_of(const table *t) {
     flr_design design = t->design;
     design.model.targets = 0;
     design.variables = t->features;
-    design.source_count = 1;
+    design.block_count = 1;
     design.weighted = false;
     return design;
 }

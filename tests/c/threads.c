@@ -13,7 +13,7 @@ static double *fit_theta(const planted *truth, double ridge) {
     flr_solution solution;
     flr_open(&context, NULL);
     size_t bytes = truth->length * sizeof(double);
-    bool failed = flr_fit(&context, &truth->table->design, ridge, &solution);
+    bool failed = fit_one(&context, &truth->table->design, ridge, &solution);
     double *theta = failed ? NULL : memcpy(malloc(bytes), solution.theta, bytes);
     flr_close(&context);
     return theta;
@@ -159,15 +159,15 @@ void check_interruption(void) {
             table *t = new_table(1, widths[i], 1, 100, false);
             flr_design *design = store(t, BY_ROWS, FLR_FLOAT64);
             design->rows = (ptrdiff_t)1 << 45;
-            EACH(s, design->source_count) {
-                t->sources[s].rows = design->rows;
-                t->sources[s].values.row_step = 0;
+            EACH(s, design->block_count) {
+                t->blocks[s].rows = design->rows;
+                t->blocks[s].values.row_step = 0;
             }
             flr_context context;
             flr_solution solution;
             flr_set_threads(1 + (int)helpers);
             flr_open(&context, always);
-            CHECK(flr_fit(&context, design, 0, &solution) == FLR_INTERRUPTED);
+            CHECK(fit_one(&context, design, 0, &solution) == FLR_INTERRUPTED);
             flr_close(&context);
             free_table(t);
         }

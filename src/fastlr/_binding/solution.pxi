@@ -1,106 +1,100 @@
-# A solution: one block of memory, whose arrays are viewed only when asked for.
+# A solution and its factor: one block of memory, whose arrays are viewed only when asked for.
 
 cdef object frombuffer = np.frombuffer
 
 
 cdef class Solution:
     cdef flr_solution c
-    cdef char *memory
-    cdef object factors
+    cdef bytes memory
+    cdef Solution sibling  # which holds the factor, if this does not
+    cdef readonly object schema
 
-    def __init__(self, *, model, basis, relations, theta, residual_norm, total_norm, rank, rows,
-                 dropped, condition, order, factor, dependencies, weakest):
+    def __init__(self, schema, dict state):
         cdef flr_solution *c = &self.c
-        c.model = view_model(model)
-        c.basis = view_basis(basis, &c.model)
-        cdef ptrdiff_t row = c.model.terms + 1, halves = len(factor)
-        c.relations = doubles(relations, c.model.targets * row)
-        c.theta = doubles(theta, c.model.targets * row)
-        c.residual_norm = doubles(residual_norm, c.model.targets)
-        c.total_norm = doubles(total_norm, c.model.targets)
-        c.rank, c.rows, c.dropped, c.condition = rank, rows, dropped, condition
-        c.factor.size, c.factor.rank, c.factor.step = len(order), factor.shape[1], factor.shape[1]
-        if not (1 <= halves <= 2 and c.factor.rank <= c.factor.size <= row
+        cdef flr_triangle *triangle = &c.factor.triangle
+        c.model = c.factor.model = view_model(schema, len(state["theta"]), state["intercept"])
+        c.factor.model.targets = 0
+        c.basis = view_basis(state["basis"], &c.model)
+        order, lower = state["order"], state["factor"]
+        cdef ptrdiff_t row = c.model.terms + 1, halves = len(lower), rank = lower.shape[1]
+        c.relations = doubles(state["relations"], c.model.targets * row)
+        c.theta = doubles(state["theta"], c.model.targets * row)
+        c.residual_norm = doubles(state["residual_norm"], c.model.targets)
+        c.total_norm = doubles(state["total_norm"], c.model.targets)
+        c.rank, c.rows, c.dropped = state["rank"], state["rows"], state["dropped"]
+        c.centred = c.model.intercept or "constant" in state
+        if len(state.get("constant", ())):
+            c.constant = doubles(state["constant"], c.model.terms)
+        triangle.size, triangle.rank, triangle.step = len(order), rank, rank
+        if not (1 <= halves <= 2 and rank <= triangle.size <= row
                 and np.all((0 <= order) & (order < row))):
             raise ValueError("The factor does not match the model.")
-        c.factor.order = <ptrdiff_t *>elements(order, FLR_INT64, c.factor.size)
-        c.factor.lower.hi = doubles(factor, halves * c.factor.rank * c.factor.rank)
-        c.factor.lower.lo = c.factor.lower.hi + c.factor.rank * c.factor.rank if halves == 2 else NULL
-        c.dependencies = doubles(dependencies, (c.factor.size - c.factor.rank) * row)
-        c.weakest = doubles(weakest, c.model.terms)
-        self.factors = model.factors
-        self.memory = <char *>flr_keep(c)
-        if not self.memory:
-            raise MemoryError
-
-    cdef Solution keep(self, Call *call, factors, Design design):
-        """End the call that filled this solution."""
-        if call.status == FLR_OK:
-            self.memory = <char *>flr_keep(&self.c)
-            call.status = FLR_OK if self.memory else FLR_NO_MEMORY
-        end(call, design)
-        self.factors = factors
-        warn_of_overflow(self.c.theta, self.c.model.targets, self.c.model.terms + 1, design)
-        return self
-
-    def __dealloc__(self):
-        free(self.memory)
-
-    def __getbuffer__(self, Py_buffer *buffer, int flags):
-        cdef flr_factor *factor = &self.c.factor
-        cdef double *last = factor.lower.lo if factor.lower.lo else factor.lower.hi
-        PyBuffer_FillInfo(buffer, self, self.memory,
-                          <char *>(last + factor.rank * factor.rank) - self.memory, True, flags)
-
-    cdef object view(self, const void *start, ptrdiff_t count, dtype=np.float64):
-        return frombuffer(self, dtype, count, <const char *>start - self.memory)
-
-    cdef object view_rows(self, const double *start, ptrdiff_t count):
-        return self.view(start, count * (self.c.model.terms + 1)).reshape(count, self.c.model.terms + 1)
+        triangle.order = <ptrdiff_t *>integers(order, triangle.size)
+        triangle.lower.hi = doubles(lower, halves * rank * rank)
+        if halves == 2:
+            triangle.lower.lo, triangle.precision = triangle.lower.hi + rank * rank, FLR_DOUBLE_DOUBLE
+        c.factor.dependencies = doubles(state["dependencies"], (triangle.size - rank) * row)
+        c.factor.weakest = doubles(state["weakest"], c.model.terms)
+        c.factor.condition = state["condition"]
+        self.keep(schema, None)
 
     @property
-    def model(self):
-        return Model(self.c.model.features, self.c.model.targets, self.factors, self.c.model.intercept)
+    def state(self):
+        cdef flr_solution *c = &self.c
+        cdef flr_triangle *triangle = &c.factor.triangle
+        cdef ptrdiff_t row = c.model.terms + 1, halves = 2 if triangle.lower.lo else 1
+        state = {
+            "intercept": c.model.intercept,
+            "basis": copy_basis(&c.basis, &c.model),
+            "relations": copy_doubles(c.relations, (c.model.targets, row)),
+            "theta": self.theta,
+            "residual_norm": copy_doubles(c.residual_norm, c.model.targets),
+            "total_norm": copy_doubles(c.total_norm, c.model.targets),
+            "rank": c.rank,
+            "rows": c.rows,
+            "dropped": c.dropped,
+            "condition": c.factor.condition,
+            "order": self.order(),
+            "factor": copy_doubles(triangle.lower.hi, (halves, triangle.rank, triangle.rank)),
+            "dependencies": copy_doubles(c.factor.dependencies, (triangle.size - triangle.rank, row)),
+            "weakest": self.weakest,
+        }
+        if c.centred and not c.model.intercept:
+            state["constant"] = copy_doubles(c.constant, c.model.terms if c.constant else 0)
+        return state
+
+    cdef int keep(self, schema, Solution sibling) except -1:
+        """Take the arrays of `c` into memory of its own."""
+        cdef flr_solution *shared = NULL if sibling is None else &sibling.c
+        self.memory = PyBytes_FromStringAndSize(NULL, flr_kept_size(&self.c, shared))
+        flr_keep(&self.c, shared, PyBytes_AsString(self.memory))
+        self.schema, self.sibling = schema, sibling
+        return 0
+
+    cdef object view(self, const double *start, ptrdiff_t count):
+        return frombuffer(self.memory, float, count, <char *>start - PyBytes_AsString(self.memory))
+
+    cdef object order(self):
+        cdef flr_triangle *triangle = &self.c.factor.triangle
+        return np.array([triangle.order[i] for i in range(triangle.size)], np.int64)
+
+    # ---- The estimates ----
 
     @property
-    def basis(self):
-        return copy_basis(&self.c.basis, &self.c.model)
+    def terms(self):
+        return self.c.model.terms
 
     @property
-    def relations(self):
-        return self.view_rows(self.c.relations, self.c.model.targets)
+    def targets(self):
+        return self.c.model.targets
 
     @property
-    def theta(self):
-        return self.view_rows(self.c.theta, self.c.model.targets)
-
-    def theta_from(self, bint skip_intercept, bint single_target):
-        if single_target:
-            return self.view(self.c.theta + skip_intercept, self.c.model.terms + 1 - skip_intercept)
-        return self.theta[:, int(skip_intercept):].T
+    def intercept(self):
+        return self.c.model.intercept
 
     @property
-    def residual_norm(self):
-        return self.view(self.c.residual_norm, self.c.model.targets)
-
-    @property
-    def rss(self):
-        squares = empty(self.c.model.targets)
-        cdef double *out = doubles(squares, self.c.model.targets)
-        cdef double *scales = self.c.basis.scale + self.c.model.features
-        cdef ptrdiff_t t
-        for t in range(self.c.model.targets):
-            out[t] = self.c.residual_norm[t] / self.c.basis.root_scale / scales[t]
-            out[t] *= out[t]
-        return squares
-
-    @property
-    def total_norm(self):
-        return self.view(self.c.total_norm, self.c.model.targets)
-
-    @property
-    def rank(self):
-        return self.c.rank
+    def centred(self):
+        return self.c.centred
 
     @property
     def rows(self):
@@ -111,86 +105,131 @@ cdef class Solution:
         return self.c.dropped
 
     @property
+    def theta(self):
+        cdef ptrdiff_t targets = self.c.model.targets, row = self.c.model.terms + 1
+        return self.view(self.c.theta, targets * row).reshape(targets, row)
+
+    def theta_from(self, bint skip_intercept, bint single_target):
+        if single_target:
+            return self.view(self.c.theta + skip_intercept, self.c.model.terms + 1 - skip_intercept)
+        return self.theta[:, int(skip_intercept):].T
+
+    def residual_norms(self, double divisor=1, bint squared=False):
+        norms = empty(self.c.model.targets)
+        cdef double *out = doubles(norms, self.c.model.targets)
+        cdef double *scales = self.c.basis.scale + self.c.model.features
+        cdef ptrdiff_t t
+        for t in range(self.c.model.targets):
+            out[t] = self.c.residual_norm[t] / divisor / self.c.basis.root_scale / scales[t]
+            out[t] *= out[t] if squared else 1
+        return norms
+
+    @property
+    def r2(self):
+        return r_squared(self.c.residual_norm, self.c.total_norm, self.c.model.targets)
+
+    @property
+    def is_exact(self):
+        return any(self.c.residual_norm[t] <= 1e-14 * self.c.total_norm[t]
+                   for t in range(self.c.model.targets))
+
+    # ---- The factor ----
+
+    @property
+    def factored(self):
+        return self.c.factor.triangle.size > 0
+
+    @property
+    def has_root(self):
+        return self.factored and not self.c.model.factors
+
+    @property
+    def rank(self):
+        return self.c.rank
+
+    @property
     def condition(self):
-        return self.c.condition
-
-    @property
-    def order(self):
-        return self.view(self.c.factor.order, self.c.factor.size, np.int64)
-
-    @property
-    def factor(self):
-        cdef ptrdiff_t halves = 2 if self.c.factor.lower.lo else 1, rank = self.c.factor.rank
-        return self.view(self.c.factor.lower.hi, halves * rank * rank).reshape(halves, rank, rank)
-
-    @property
-    def dependencies(self):
-        return self.view_rows(self.c.dependencies, self.c.factor.size - self.c.factor.rank)
+        return self.c.factor.condition
 
     @property
     def weakest(self):
-        return self.view(self.c.weakest, self.c.model.terms)
+        return copy_doubles(self.c.factor.weakest, self.c.model.terms)
 
-    def parts(self):
-        names = ("model basis relations theta residual_norm total_norm rank rows dropped condition "
-                 "order factor dependencies weakest")
-        return {name: getattr(self, name) for name in names.split()}
-
-    def predict(self, Design design, bint flat):
-        cdef ptrdiff_t targets = self.c.model.targets
-        if (design.c.model.features != self.c.model.features
-                or design.c.model.terms != self.c.model.terms or design.c.model.targets):
-            raise ValueError("The design does not match the model.")
-        result = empty(design.c.rows) if flat else empty((design.c.rows, targets))
-        cdef double *out = doubles(result, design.c.rows * targets)
-        cdef Call call
-        begin(&call)
-        with nogil:
-            call.status = flr_predict(&call.context, &design.c, &self.c, out)
-        end(&call, design)
-        return result
-
-    def errors(self, moments):
-        cdef flr_moments given = view_moments(moments)
-        if moments.model != self.model:
-            raise ValueError("The moments are of another model.")
-        result = empty(self.c.model.targets)
-        cdef double *out = doubles(result, self.c.model.targets)
-        cdef Call call
-        begin(&call)
-        with nogil:
-            call.status = flr_errors(&call.context, &given, &self.c.basis, self.c.relations, out)
-        end(&call, None)
-        return result
-
-    def members(self):
-        members = empty((self.c.factor.size - self.c.factor.rank, self.c.model.terms + 1), np.bool_)
+    def dependencies(self):
+        cdef flr_triangle *triangle = &self.c.factor.triangle
+        members = empty((triangle.size - triangle.rank, self.c.model.terms + 1), np.bool_)
         cdef void *out = elements(members, FLR_BOOL, members.size)
         cdef Call call
         begin(&call)
         with nogil:
-            call.status = flr_find_members(&call.context, &self.c, out)
+            call.status = flr_find_members(&call.context, &self.c.factor, out)
         end(&call, None)
-        return members
+        return self.order()[triangle.rank:], members
 
-    def singular_values(self):
-        cdef ptrdiff_t count = self.c.factor.rank - self.c.model.intercept
-        values = empty(count)
-        cdef double *out = doubles(values, count)
-        cdef Call call
-        begin(&call)
-        call.status = flr_singular_values(&call.context, &self.c, out)
-        end(&call, None)
-        return values
+    def describe_constant(self, ptrdiff_t term):
+        if not (self.c.model.intercept and 0 <= term < self.c.model.features):
+            return "other"
+        # A column that varies at all is scaled by its spread, which leaves its centre huge.
+        cdef double centre = self.c.basis.centre[term]
+        return "ones" if centre == self.c.basis.scale[term] else "rounded" if abs(centre) > 4 else "other"
 
-    def inverse_roots(self):
-        roots = empty((2, self.c.factor.rank, self.c.model.terms + 1))
-        cdef ptrdiff_t half = roots.size // 2
-        cdef double *out = doubles(roots, 2 * half)
+    def root(self):
+        root = empty((self.c.factor.triangle.rank - self.c.model.intercept, self.c.model.terms))
+        cdef double *out = all_doubles(root)
         cdef Call call
         begin(&call)
         with nogil:
-            call.status = flr_inverse_roots(&call.context, &self.c.model, &self.c.basis,
-                                            &self.c.factor, out, out + half)
+            call.status = flr_factor_root(&call.context, &self.c.factor, out)
         end(&call, None)
-        return roots[0], roots[1]
+        return root
+
+    def spectrum(self, left=None):
+        cdef ptrdiff_t count = self.c.factor.triangle.rank - self.c.model.intercept
+        values = empty(count)
+        cdef double *out = doubles(values, count)
+        cdef double *vectors = NULL if left is None else doubles(left, count * count)
+        cdef Call call
+        begin(&call)
+        with nogil:
+            call.status = flr_factor_spectrum(&call.context, &self.c.factor, out, vectors)
+        end(&call, None)
+        return values
+
+
+cdef object r_squared(const double *residuals, const double *totals, ptrdiff_t count):
+    scores = empty(count)
+    cdef double *out = doubles(scores, count)
+    cdef ptrdiff_t t
+    for t in range(count):
+        out[t] = flr_r_squared(residuals[t], totals[t])
+    return scores
+
+
+def singular_values(matrix):
+    cdef ptrdiff_t rows = matrix.shape[0], columns = matrix.shape[1]
+    values = empty(rows)
+    cdef double *given = all_doubles(matrix)
+    cdef double *out = doubles(values, min(rows, columns))
+    cdef Call call
+    begin(&call)
+    with nogil:
+        call.status = flr_svd(&call.context, given, rows, columns, out, NULL)
+    end(&call, None)
+    return values
+
+
+cdef c_bool numpy_svd(const double *matrix, ptrdiff_t rows, ptrdiff_t columns, double *values,
+                      double *left) except 0 with gil:
+    """An exception stays pending, as that of a signal handler does."""
+    given = copy_doubles(matrix, (rows, columns))
+    if left:
+        vectors, found, _ = np.linalg.svd(given, full_matrices=False)
+        vectors = vectors.T.copy()
+        memcpy(left, all_doubles(vectors), vectors.nbytes)
+    else:
+        found = np.linalg.svd(given, compute_uv=False)
+    memcpy(values, doubles(found, rows), found.nbytes)
+    return True
+
+
+flr_set_fast_svd(numpy_svd)

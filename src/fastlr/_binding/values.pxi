@@ -1,5 +1,5 @@
-# Arrays and the tuples of _types.py as C structures, and back. A view is valid for as long as the
-# caller holds the object that it came from.
+# Arrays as C structures, and back. A view is valid for as long as the caller holds the object that
+# it came from.
 
 cdef object empty = np.empty
 cdef object ndarray = np.ndarray
@@ -51,64 +51,43 @@ cdef inline double *doubles(array, ptrdiff_t count) except? NULL:
     return <double *>elements(array, FLR_FLOAT64, count)
 
 
-cdef object copy_doubles(const double *values, ptrdiff_t count):
-    array = empty(count)
-    memcpy(doubles(array, count), values, count * sizeof(double))
+cdef inline double *all_doubles(array) except? NULL:
+    return doubles(array, array.size)
+
+
+cdef inline int64_t *integers(array, ptrdiff_t count) except? NULL:
+    return <int64_t *>elements(array, FLR_INT64, count)
+
+
+cdef object copy_doubles(const double *values, shape):
+    array = empty(shape)
+    if array.size:
+        memcpy(all_doubles(array), values, array.nbytes)
     return array
 
 
-cdef int set_terms(flr_model *model, factors) except -1:
-    model.terms, model.degree, model.factors = model.features, 1, NULL
+cdef flr_model view_model(schema, ptrdiff_t targets, bint intercept) except *:
+    cdef ptrdiff_t features = schema.width
+    cdef flr_model model = flr_model(features, targets, features, 1, NULL, intercept)
+    factors = schema.factors
     if factors is not None:
         model.terms, model.degree = factors.shape
         model.factors = <int32_t *>elements(factors, FLR_INT32, model.terms * model.degree)
-    return 0
+    return model
 
 
-cdef flr_model view_model(model) except *:
-    cdef flr_model view
-    view.features, view.targets, view.intercept = model.features, model.targets, model.intercept
-    set_terms(&view, model.factors)
-    return view
+cdef bint have_same_terms(const flr_model *first, const flr_model *second) noexcept:
+    return (first.features == second.features and first.terms == second.terms
+            and first.degree == second.degree)
 
 
-cdef flr_basis view_basis(basis, const flr_model *model) except *:
+cdef flr_basis view_basis(dict basis, const flr_model *model) except *:
     cdef ptrdiff_t count = model.features + model.targets
-    return flr_basis(doubles(basis.scale, count), doubles(basis.centre, count),
-                     doubles(basis.epsilon, count), basis.root_scale)
+    return flr_basis(doubles(basis["scale"], count), doubles(basis["centre"], count),
+                     doubles(basis["epsilon"], count), basis["root_scale"])
 
 
-cdef object copy_basis(const flr_basis *basis, const flr_model *model):
+cdef dict copy_basis(const flr_basis *basis, const flr_model *model):
     cdef ptrdiff_t count = model.features + model.targets
-    return Basis(copy_doubles(basis.scale, count), copy_doubles(basis.centre, count),
-                 copy_doubles(basis.epsilon, count), basis.root_scale)
-
-
-cdef flr_moments view_moments(moments) except *:
-    cdef flr_moments view
-    view.model = view_model(moments.model)
-    view.basis = view_basis(moments.basis, &view.model)
-    cdef ptrdiff_t width = flr_width(&view.model)
-    cdef double *cells = doubles(moments.gram, 2 * width * width)
-    view.gram = flr_gram(flr_vector(cells, cells + width * width), width, width, moments.noise)
-    view.rows, view.dropped = moments.rows, moments.dropped
-    return view
-
-
-cdef void copy_triangle(const double *lower, const flr_gram *gram, double *out) noexcept nogil:
-    """Write the whole symmetric matrix, in squares that stay in the cache."""
-    cdef ptrdiff_t size = gram.size, top, i, j
-    for top in range(0, size, 32):
-        for j in range(min(top + 32, size)):
-            for i in range(max(top, j), min(top + 32, size)):
-                out[i * size + j] = out[j * size + i] = lower[i * gram.step + j]
-
-
-cdef object copy_moments(const flr_moments *moments, model):
-    cdef ptrdiff_t width = moments.gram.size
-    gram = empty((2, width, width))
-    cdef double *cells = doubles(gram, 2 * width * width)
-    copy_triangle(moments.gram.cells.hi, &moments.gram, cells)
-    copy_triangle(moments.gram.cells.lo, &moments.gram, cells + width * width)
-    return Moments(model, copy_basis(&moments.basis, &moments.model), gram, moments.gram.noise,
-                   moments.rows, moments.dropped)
+    return {"scale": copy_doubles(basis.scale, count), "centre": copy_doubles(basis.centre, count),
+            "epsilon": copy_doubles(basis.epsilon, count), "root_scale": basis.root_scale}

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
-from fastlr._extras import require
+from fastlr._interface import require
 
 from ._accuracy import Score
 from ._jobs import JOBS

@@ -1,10 +1,7 @@
 """scikit-learn's linear models on fastlr's solver. Change the import and keep the rest."""
 
-from fastlr._extras import require
-
-require("sklearn", extra="sklearn")
-
-from fastlr.sklearn._linear import LinearRegression, Ridge  # noqa: E402
-from fastlr.sklearn._search import RidgeCV  # noqa: E402
+from fastlr.sklearn import _extra  # noqa: F401
+from fastlr.sklearn._linear import LinearRegression, Ridge
+from fastlr.sklearn._search import RidgeCV
 
 __all__ = ["LinearRegression", "Ridge", "RidgeCV"]

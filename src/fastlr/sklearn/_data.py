@@ -12,7 +12,7 @@ from scipy import sparse
 from sklearn.utils import assert_all_finite, check_array, check_consistent_length
 from sklearn.utils.validation import validate_data
 
-from fastlr._diagnosis import expecting_dependencies
+from fastlr._interface import expecting_dependencies
 
 T = TypeVar("T")
 
@@ -33,6 +33,8 @@ class Data(NamedTuple):
     def run(self, function: Callable[..., T], *arguments: Any, **options: Any) -> T:
         """Call one of fastlr's fitting functions on this data."""
         options |= {"weights": self.weights, "intercept": self.intercept}
+        if nw.dependencies.is_into_dataframe(self.X):  # every column, even one that y repeats
+            options["features"] = nw.from_native(self.X).columns
         try:
             with expecting_dependencies():  # full one-hot sets are routine here
                 return function(self.X, self.y, *arguments, **options)

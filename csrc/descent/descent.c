@@ -1,0 +1,297 @@
+/* From a design to a descent: set up, descend for each target, verify, and report. */
+#include "descent.h"
+
+typedef struct {
+    flr_context *context;
+    const flr_design *design;
+    const flr_descent_options *options;
+    flr_columns columns, raw; /* the second always has the raw powers */
+    bool centred_powers;
+    flr_quadratic quadratic;
+    flr_run_state run, spare;
+    flr_probe probe;
+    bool probed;
+    flr_solution direct; /* unset until it is needed */
+    flr_descent *descent;
+} descent_job;
+
+static flr_status set_up(descent_job *job, bool centred_powers) {
+    flr_context *context = job->context;
+    const flr_descent_options *options = job->options;
+    job->centred_powers = centred_powers;
+    job->probed = false;
+    FLR_TRY(flr_describe_columns(context, job->design, options->scaling, centred_powers,
+                                 options->on_gram, &job->columns));
+    job->raw = job->columns;
+    if (centred_powers)
+        FLR_TRY(
+            flr_describe_columns(context, job->design, options->scaling, false, false, &job->raw));
+    FLR_TRY(flr_start_quadratic(context, &job->columns, options->ridge, &job->quadratic));
+    FLR_TRY(flr_new_run(&job->quadratic, &job->run));
+    return flr_new_run(&job->quadratic, &job->spare);
+}
+
+/* ---- Between points and the user's units ---- */
+
+static void aim_at(descent_job *job, ptrdiff_t target) {
+    flr_quadratic *quadratic = &job->quadratic;
+    flr_aim(quadratic, target);
+    quadratic->scaled = false;
+    if (job->options->least_norm && job->probe.null_vector)
+        flr_scale_for_least_norm(quadratic, &job->probe);
+    else if (job->options->learning_rate || job->options->scaling == FLR_UNSCALED)
+        flr_scale_features(quadratic, job->options->scaling);
+}
+
+static int target_exponent(const flr_quadratic *quadratic) {
+    return flr_exponent(quadratic->basis.scale[quadratic->design.model.features]);
+}
+
+/* Turn `count` points into rows of theta, in place. */
+static flr_status to_units(const descent_job *job, double *points, ptrdiff_t count) {
+    const flr_quadratic *quadratic = &job->quadratic;
+    const flr_model *model = &quadratic->design.model;
+    flr_mark mark = flr_set_mark(job->context);
+    flr_vector vector = flr_take_vector(job->context, flr_width(model), true);
+    flr_expansion to_raw = flr_expand_to_raw(job->context, model, &quadratic->basis);
+    FLR_TRY(job->context->status);
+    for (double *point = points; point < points + count * quadratic->length;
+         point += quadratic->length) {
+        flr_point_to_relation(quadratic, point);
+        flr_widen_relation(model, point, 0, vector);
+        flr_to_units(model, &quadratic->basis, &to_raw, vector, target_exponent(quadratic), point);
+    }
+    flr_release(job->context, mark);
+    return FLR_OK;
+}
+
+/* `theta` may be NULL, for zeros. */
+static flr_status from_units(const descent_job *job, const double *theta, double *point) {
+    const flr_quadratic *quadratic = &job->quadratic;
+    const flr_model *model = &quadratic->design.model;
+    int exponent = target_exponent(quadratic);
+    flr_mark mark = flr_set_mark(job->context);
+    flr_vector vector = flr_zero_vector(job->context, flr_width(model), true);
+    flr_expansion from_raw = flr_expand_from_raw(job->context, model, &quadratic->basis);
+    FLR_TRY(job->context->status);
+    vector.hi[model->terms] = -1;
+    vector.hi[model->terms + 1] = theta ? flr_ldexp(theta[0], exponent) : 0;
+    for (ptrdiff_t c = 0; theta && c < model->terms; c++)
+        vector.hi[c] =
+            flr_ldexp(theta[1 + c], exponent - flr_column_exponent(model, &quadratic->basis, c));
+    flr_expand_coefficients(&from_raw, vector);
+    flr_narrow_relation(model, vector.hi, point);
+    flr_relation_to_point(quadratic, point);
+    flr_release(job->context, mark);
+    return FLR_OK;
+}
+
+/* ---- Verifying ---- */
+
+static flr_status probe_once(descent_job *job, ptrdiff_t target) {
+    if (job->probed)
+        return FLR_OK;
+    job->probed = true;
+    ptrdiff_t limit = job->options->least_norm ? job->options->max_iter : FLR_MOST_CONJUGATE_STEPS;
+    FLR_TRY(flr_run_probe(&job->spare, &job->quadratic, limit, &job->probe));
+    aim_at(job, target);
+    return FLR_OK;
+}
+
+/* Any solution will do where it is not unique, unless the least norm is asked for. */
+static flr_status compare_with_direct(descent_job *job, ptrdiff_t target, bool *right) {
+    const flr_quadratic *quadratic = &job->quadratic;
+    const flr_model *model = &job->design->model;
+    flr_solution *direct = &job->direct;
+    flr_status status = direct->theta
+                            ? FLR_OK
+                            : flr_fit(job->context, job->design, &job->options->ridge, 1, direct);
+    *right = false;
+    if (status) {
+        direct->theta = NULL;
+        return status == FLR_SWAMPED ? FLR_OK : status;
+    }
+    ptrdiff_t length = quadratic->length, v = model->features + target;
+    double blur =
+        direct->rank < model->terms ? flr_norm(quadratic->blur, length, 1) * job->run.parts : 0;
+    if (blur && !job->options->ridge && !job->options->least_norm) {
+        double best = direct->residual_norm[target] / sqrt(job->columns.summary.weight) *
+                      (job->columns.basis.root_scale / direct->basis.root_scale) *
+                      (job->columns.basis.scale[v] / direct->basis.scale[v]);
+        *right = sqrt(job->run.mean_square) <= hypot(best * (1 + FLR_SQUARE_TOLERANCE) + blur,
+                                                     FLR_ITERATIVE_TOLERANCE * quadratic->spread);
+        return FLR_OK;
+    }
+    double *theta = memcpy(job->spare.point, job->run.point, (size_t)length * sizeof(double));
+    FLR_TRY(to_units(job, theta, 1));
+    double error = 0, size = quadratic->spread;
+    for (ptrdiff_t c = 0; c < model->terms; c++) {
+        double exact = direct->theta[target * length + 1 + c];
+        int exponent = target_exponent(quadratic) - flr_column_exponent(model, &job->raw.basis, c);
+        error = fmax(error, flr_ldexp(fabs(theta[1 + c] - exact), exponent) * job->raw.spreads[c]);
+        size = fmax(size, flr_ldexp(fabs(exact), exponent) * job->raw.spreads[c]);
+    }
+    *right = error <= FLR_ITERATIVE_TOLERANCE * size + 4 * blur;
+    return FLR_OK;
+}
+
+/* Automatic steps go on until they are right. The user's own steps are only measured, by taking
+ * automatic ones from where they ended. */
+static flr_status polish(descent_job *job, ptrdiff_t target, double *error) {
+    flr_quadratic *quadratic = &job->quadratic;
+    if (!job->options->learning_rate && job->options->scaling != FLR_UNSCALED)
+        return flr_polish(&job->run, &job->probe, job->options->least_norm, error);
+    flr_run_state *spare = &job->spare;
+    quadratic->scaled = false;
+    flr_reset_run(spare, &(flr_descent_options){.max_iter = FLR_MOST_CONJUGATE_STEPS});
+    memcpy(spare->point, job->run.point, (size_t)quadratic->length * sizeof(double));
+    FLR_TRY(flr_take_steps(spare));
+    FLR_TRY(flr_polish(spare, &job->probe, false, error));
+    double size = flr_size_of_point(quadratic, spare->point), distance = 0;
+    for (ptrdiff_t c = 0; c < quadratic->length - 1; c++)
+        distance = fmax(distance, fabs(spare->point[c] - job->run.point[c]));
+    *error += distance / size;
+    aim_at(job, target);
+    return FLR_OK;
+}
+
+static flr_status verify(descent_job *job, ptrdiff_t target, bool *right) {
+    ptrdiff_t size = flr_min(job->design->rows, job->design->model.terms);
+    *right = false;
+    if (size <= FLR_NARROW_DESCENT && !job->options->least_norm)
+        FLR_TRY(compare_with_direct(job, target, right));
+    if (*right)
+        return FLR_OK;
+    FLR_TRY(probe_once(job, target));
+    double error = INFINITY;
+    if (job->probe.smallest > 0)
+        FLR_TRY(polish(job, target, &error));
+    /* Raw powers can pass for dependent when they are not. */
+    bool raw = flr_is_polynomial(&job->design->model) && !job->centred_powers;
+    *right = error <= FLR_ITERATIVE_TOLERANCE && !(raw && job->probe.null_vector);
+    bool checked = *right && !job->probe.null_vector;
+    return checked || size > FLR_CHEAP_DIRECT ? FLR_OK : compare_with_direct(job, target, right);
+}
+
+/* ---- Results ---- */
+
+/* Costs are summed from the falls backwards, from the last one, which is measured. Nothing cancels
+ * that way, however good the fit. */
+static flr_status record_trajectory(descent_job *job, const double *start,
+                                    flr_trajectory *trajectory) {
+    flr_run_state *run = &job->run;
+    ptrdiff_t steps = run->falls.count, length = job->quadratic.length;
+    FLR_TRY(flr_append(job->context, &run->falls, &run->cost, 1));
+    double *costs = run->falls.values;
+    for (ptrdiff_t i = steps; i--;)
+        costs[i] += costs[i + 1];
+    for (ptrdiff_t i = 0; i <= steps; i++)
+        costs[i] = flr_ldexp(costs[i], -2 * target_exponent(&job->quadratic));
+    *trajectory = (flr_trajectory){run->stop, steps, costs, run->path.values};
+    FLR_TRY(to_units(job, run->path.values, run->path.count / length));
+    for (ptrdiff_t c = 0; run->path.count && c < length; c++)
+        run->path.values[c] = start ? start[c] : 0;
+    return FLR_OK;
+}
+
+static flr_status descend_target(descent_job *job, ptrdiff_t target) {
+    const flr_descent_options *options = job->options;
+    flr_quadratic *quadratic = &job->quadratic;
+    flr_run_state *run = &job->run;
+    flr_solution *solution = &job->descent->solution;
+    ptrdiff_t length = quadratic->length;
+    const double *start = options->starts ? options->starts + target * length : NULL;
+    aim_at(job, target);
+    flr_reset_run(run, options);
+    run->gradient_goal =
+        options->least_norm ? job->probe.smallest * quadratic->spread * FLR_TOLERANCE / 2 : 0;
+    FLR_TRY(from_units(job, start, run->point));
+    FLR_TRY(flr_take_steps(run));
+    if (options->verify && run->stop == FLR_STOP_ROUNDING) {
+        bool right;
+        FLR_TRY(verify(job, target, &right));
+        run->stop = right ? FLR_STOP_ROUNDING : FLR_STOP_STALLED;
+    }
+    if (run->stop == FLR_STOP_DIVERGED)
+        FLR_TRY(flr_stable_rate(quadratic, &job->descent->stable_rate));
+
+    double *relation =
+        memcpy(solution->relations + target * length, run->point, (size_t)length * sizeof(double));
+    flr_point_to_relation(quadratic, relation);
+    FLR_TRY(to_units(
+        job, memcpy(solution->theta + target * length, run->point, (size_t)length * sizeof(double)),
+        1));
+    solution->residual_norm[target] = sqrt(run->mean_square * job->columns.summary.weight);
+    return record_trajectory(job, start, &job->descent->trajectories[target]);
+}
+
+/* Without an intercept: whether the terms span a constant. Most miss it by far, which shows as soon
+ * as descent towards it has all but stopped. */
+static flr_status find_constant(descent_job *job, bool *spanned) {
+    if (job->direct.theta) {
+        *spanned = job->direct.centred;
+        return FLR_OK;
+    }
+    flr_quadratic quadratic;
+    flr_run_state run;
+    FLR_TRY(flr_start_quadratic(job->context, &job->columns, 0, &quadratic));
+    FLR_TRY(flr_new_run(&quadratic, &run));
+    flr_aim(&quadratic, FLR_AIM_AT_ONE);
+    ptrdiff_t limit =
+        FLR_NARROW_DESCENT + (job->options->learning_rate ? 0 : job->descent->trajectories->steps);
+    flr_reset_run(&run, &(flr_descent_options){.max_iter = limit});
+    run.cost_goal = FLR_CONSTANT_SHARE / 2;
+    run.relative_goal = FLR_LEAST_SLACK;
+    FLR_TRY(flr_take_steps(&run));
+    *spanned = run.mean_square <= FLR_CONSTANT_SHARE;
+    return FLR_OK;
+}
+
+static flr_status finish(descent_job *job) {
+    const flr_model *model = &job->design->model;
+    const flr_columns *columns = &job->columns;
+    flr_descent *descent = job->descent;
+    flr_solution *solution = &descent->solution;
+    if (!model->intercept)
+        FLR_TRY(find_constant(job, &solution->centred));
+    const double *spreads = solution->centred ? columns->deviations : columns->spreads;
+    for (ptrdiff_t t = 0; t < model->targets; t++)
+        solution->total_norm[t] = spreads[model->terms + t] * sqrt(columns->summary.weight);
+    solution->rows = columns->summary.rows;
+    solution->dropped = columns->summary.dropped;
+
+    bool dependent = job->probe.null_vector;
+    for (ptrdiff_t c = 0; c < model->terms; c++) {
+        dependent |= !job->quadratic.gains[c];
+        double shift, divisor, centre = flr_is_polynomial(model) ? 0 : job->raw.basis.centre[c];
+        int exponent = flr_column_exponent(model, &job->raw.basis, c);
+        flr_scale_term(&job->raw, job->options->scaling, c, &shift, &divisor);
+        descent->means[c] = flr_ldexp(shift + centre, -exponent);
+        descent->scales[c] =
+            job->options->scaling == FLR_UNSCALED ? 1 : flr_ldexp(divisor, -exponent);
+    }
+    solution->factor.condition = dependent ? INFINITY : NAN;
+    return FLR_OK;
+}
+
+flr_status flr_descend(flr_context *context, const flr_design *design,
+                       const flr_descent_options *options, flr_descent *descent) {
+    const flr_model *model = &design->model;
+    descent_job job = {context, design, options, .descent = descent};
+    /* A ridge and the user's own steps are tied to the raw powers. Centred ones converge sooner. */
+    FLR_TRY(set_up(&job, flr_is_polynomial(model) && options->scaling != FLR_UNSCALED &&
+                             !options->learning_rate && !options->ridge));
+    if (options->least_norm)
+        FLR_TRY(probe_once(&job, 0));
+    if (job.probe.null_vector && job.centred_powers) { /* the least norm is tied to them too */
+        FLR_TRY(set_up(&job, false));
+        FLR_TRY(probe_once(&job, 0));
+    }
+    *descent = (flr_descent){.trajectories = FLR_TAKE(context, flr_trajectory, model->targets),
+                             .means = FLR_TAKE(context, double, model->terms),
+                             .scales = FLR_TAKE(context, double, model->terms)};
+    FLR_TRY(flr_start_solution(context, model, &job.columns.basis, &descent->solution));
+    for (ptrdiff_t t = 0; t < model->targets; t++)
+        FLR_TRY(descend_target(&job, t));
+    return finish(&job);
+}

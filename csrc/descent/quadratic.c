@@ -1,0 +1,190 @@
+/* The cost of one target, evaluated on the data or on its gram. */
+#include "descent.h"
+
+static const double OVERWHELMING_PENALTY = 1e200;
+
+/* The least slope of a direction, beside the usual one, that the data and the gram resolve. */
+static const double DATA_SLOPE = 0x1p-44, GRAM_SLOPE = 0x1p-23;
+
+static void place_term(const flr_quadratic *self, ptrdiff_t c, double ridge_root) {
+    const flr_columns *columns = self->columns;
+    const flr_model *model = &columns->design->model;
+    double root = flr_ldexp(ridge_root, flr_column_exponent(model, &columns->basis, c));
+    self->crushed[c] = !(root * root < OVERWHELMING_PENALTY);
+    double penalty = self->crushed[c] ? 0 : root * root;
+    bool live = columns->spreads[c] > columns->roundings[c] && !self->crushed[c];
+    double norm = sqrt((live ? columns->spreads[c] * columns->spreads[c] : 0) + penalty);
+    self->norms[c] = norm = norm ? norm : 1;
+    self->gains[c] = live / norm;
+    self->penalties[c] = penalty / norm / norm;
+    self->means[c] = model->intercept ? columns->summary.mean[c] : 0;
+    self->blur[c] = fmax(columns->roundings[c] * self->gains[c], DATA_SLOPE);
+}
+
+flr_status flr_start_quadratic(flr_context *context, const flr_columns *columns, double ridge,
+                               flr_quadratic *self) {
+    const flr_model *model = &columns->design->model;
+    ptrdiff_t length = model->terms + 1;
+    *self = (flr_quadratic){context, columns, length, .crushed = FLR_ZEROS(context, bool, length)};
+    double **arrays[] = {&self->norms,   &self->means, &self->gains,  &self->penalties, &self->blur,
+                         &self->stretch, &self->lean,  &self->vector, &self->sums};
+    for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++)
+        *arrays[i] = FLR_ZEROS(context, double, length + 1);
+    flr_turn first = {columns->design, flr_target_range(columns->design, 0, 1), 0};
+    FLR_TRY(flr_basis_of_turn(context, &first, &columns->basis, &self->basis));
+
+    double root = sqrt(ridge) * columns->basis.root_scale / sqrt(columns->summary.weight);
+    bool mild = true; /* centring sums of the gram */
+    for (ptrdiff_t c = 0; c < model->terms; c++) {
+        place_term(self, c, root);
+        mild &= pow(self->means[c] * self->gains[c], 2) < FLR_MOST_CANCELLATION;
+    }
+    self->norms[model->terms] = 1;
+    self->gains[model->terms] = model->intercept;
+    self->blur[model->terms] = DATA_SLOPE;
+    if (columns->gram.size && mild)
+        self->gram = flr_zero_gram(context, length + 1, FLR_DOUBLE);
+    return context->status;
+}
+
+void flr_aim(flr_quadratic *self, ptrdiff_t aim) {
+    const flr_columns *columns = self->columns;
+    const flr_model *model = &columns->design->model;
+    ptrdiff_t target = flr_max(aim, 0), terms = model->terms;
+    self->aim = aim;
+    self->design = flr_target_range(columns->design, target, 1);
+    self->spread =
+        aim >= 0 && columns->spreads[terms + target] ? columns->spreads[terms + target] : 1;
+    flr_copy_variable(&self->basis, model->features, &columns->basis, model->features + target);
+    ptrdiff_t last[] = {terms + target, flr_width(model) - 1};
+    for (ptrdiff_t i = 0; i < self->gram.size; i++)
+        for (ptrdiff_t j = 0; j <= i; j++)
+            dd_set_cell(&self->gram, i, j,
+                        dd_cell(&columns->gram, i < terms ? i : last[i - terms],
+                                j < terms ? j : last[j - terms]));
+}
+
+void flr_scale_features(flr_quadratic *self, flr_feature_scaling scaling) {
+    for (ptrdiff_t c = 0; c < self->length - 1; c++) {
+        double shift, divisor;
+        flr_scale_term(self->columns, scaling, c, &shift, &divisor);
+        self->stretch[c] = self->crushed[c] ? 0 : self->norms[c] / divisor;
+        self->lean[c] = self->crushed[c] ? 0 : (self->means[c] - shift) / divisor;
+    }
+    self->stretch[self->length - 1] = self->columns->design->model.intercept;
+    self->scaled = true;
+}
+
+static double dot(const flr_quadratic *self, const double *a, const double *b) {
+    return flr_dot(self->context->kernels, a, b, self->length);
+}
+
+void flr_scaled_gradient(const flr_quadratic *self, const double *gradient, double *scaled) {
+    double intercept = gradient[self->length - 1];
+    for (ptrdiff_t c = 0; c < self->length; c++)
+        scaled[c] =
+            self->scaled ? gradient[c] * self->stretch[c] + self->lean[c] * intercept : gradient[c];
+}
+
+void flr_scaled_step(const flr_quadratic *self, const double *step, double *move) {
+    double lean = self->scaled ? dot(self, self->lean, step) : 0;
+    for (ptrdiff_t c = 0; c < self->length; c++)
+        move[c] = self->scaled ? step[c] * self->stretch[c] : step[c];
+    move[self->length - 1] += lean;
+}
+
+void flr_point_to_relation(const flr_quadratic *self, double *values) {
+    for (ptrdiff_t c = 0; c < self->length; c++)
+        values[c] /= self->norms[c];
+    values[self->length - 1] -= dot(self, self->means, values);
+}
+
+void flr_relation_to_point(const flr_quadratic *self, double *values) {
+    for (ptrdiff_t c = 0; c < self->length; c++)
+        values[c] = self->crushed[c] ? 0 : values[c];
+    values[self->length - 1] += dot(self, self->means, values);
+    for (ptrdiff_t c = 0; c < self->length; c++)
+        values[c] *= self->norms[c];
+}
+
+double flr_penalty_at(const flr_quadratic *self, const double *point) {
+    double total = 0;
+    for (ptrdiff_t c = 0; c < self->length; c++)
+        total += self->penalties[c] ? self->penalties[c] * point[c] * point[c] : 0;
+    return total;
+}
+
+/* Fill the vector over Z for a point, less its aim if `aimed`. */
+static void load_vector(const flr_quadratic *self, const double *point, bool aimed) {
+    ptrdiff_t terms = self->length - 1;
+    memcpy(self->vector, point, (size_t)self->length * sizeof(double));
+    flr_point_to_relation(self, self->vector);
+    self->vector[terms + 1] = self->vector[terms] - (aimed && self->aim == FLR_AIM_AT_ONE);
+    self->vector[terms] = aimed && self->aim >= 0 ? -1 : 0;
+}
+
+static double multiply_by_gram(const flr_quadratic *self) {
+    const flr_kernels *kernels = self->context->kernels;
+    flr_gram_multiply(kernels, &self->gram, (flr_vector){self->vector, NULL},
+                      (flr_vector){self->sums, NULL});
+    return flr_dot(kernels, self->vector, self->sums, self->length + 1);
+}
+
+static flr_status multiply_by_data(const flr_quadratic *self, flr_precision precision,
+                                   double *square) {
+    return flr_sweep_rows(
+        self->context, &self->design, &self->basis,
+        &(flr_sweep){1, precision, self->vector, .gradients.hi = self->sums, .squares.hi = square});
+}
+
+/* From the sums over the columns of Z to the slopes of the cost along the coordinates. */
+static void write_slopes(const flr_quadratic *self, const double *point, double *slopes) {
+    ptrdiff_t terms = self->length - 1;
+    double one = self->sums[terms] = self->sums[terms + 1],
+           share = 1 / self->columns->summary.weight;
+    for (ptrdiff_t c = 0; c <= terms; c++)
+        slopes[c] = (self->sums[c] - self->means[c] * one) * share * self->gains[c] +
+                    self->penalties[c] * point[c];
+}
+
+flr_status flr_evaluate(const flr_quadratic *self, const double *point, flr_precision precision,
+                        double *gradient, double *mean_square) {
+    const flr_summary *summary = &self->columns->summary;
+    ptrdiff_t terms = self->length - 1;
+    load_vector(self, point, true);
+    double gross = pow(self->vector[terms + 1], 2), square = 0; /* what cancels in the square */
+    for (ptrdiff_t c = 0; c <= terms; c++)
+        gross += self->vector[c] * self->vector[c] *
+                 summary->mean_square[c < terms ? c : c + flr_max(self->aim, 0)];
+    gross *= summary->weight;
+    if (self->gram.size && precision == FLR_DOUBLE)
+        square = multiply_by_gram(self);
+    if (precision == FLR_DOUBLE && (!self->gram.size || square * FLR_MOST_CANCELLATION < gross))
+        FLR_TRY(multiply_by_data(self, FLR_DOUBLE, &square));
+    if (precision != FLR_DOUBLE || square < FLR_NEARLY_PERFECT * FLR_NEARLY_PERFECT * gross)
+        FLR_TRY(multiply_by_data(self, FLR_DOUBLE_DOUBLE, &square));
+    write_slopes(self, point, gradient);
+    *mean_square = square / summary->weight;
+    return FLR_OK;
+}
+
+flr_status flr_curve(const flr_quadratic *self, const double *direction, double *product,
+                     double *curvature) {
+    load_vector(self, direction, false);
+    if (self->gram.size)
+        *curvature = multiply_by_gram(self);
+    else
+        FLR_TRY(multiply_by_data(self, FLR_DOUBLE, curvature));
+    write_slopes(self, direction, product);
+    *curvature = *curvature / self->columns->summary.weight + flr_penalty_at(self, direction);
+    return FLR_OK;
+}
+
+bool flr_is_flat(const flr_quadratic *self, const double *direction, double curvature) {
+    double least = self->gram.size ? GRAM_SLOPE : 0, square = 0;
+    for (ptrdiff_t c = 0; c < self->length; c++) {
+        double rounding = direction[c] * (self->blur[c] > least ? self->blur[c] : least);
+        square += rounding * rounding;
+    }
+    return curvature <= square;
+}

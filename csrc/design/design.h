@@ -1,0 +1,92 @@
+/* Parts of a design: ranges of its rows and targets, and its blocks by the way they are read.
+ *
+ * A pass either packs a block, a few rows at a time, or walks its stored entries. It does both to a
+ * design that has blocks of both kinds, and multiplies block by block. */
+#ifndef FLR_DESIGN_H
+#define FLR_DESIGN_H
+
+#include "basis.h"
+#include "runtime/runtime.h"
+
+static inline flr_design flr_row_range(const flr_design *design, ptrdiff_t row, ptrdiff_t count) {
+    flr_design range = *design;
+    range.first_row += row;
+    range.rows = count;
+    if (range.roots.hi)
+        range.roots = dd_tail(range.roots, row);
+    return range;
+}
+
+static inline flr_design flr_target_range(const flr_design *design, ptrdiff_t first,
+                                          ptrdiff_t count) {
+    flr_design range = *design;
+    range.first_target += first;
+    range.model.targets = count;
+    return range;
+}
+
+static inline ptrdiff_t flr_turn_size(const flr_design *design) {
+    return flr_max(FLR_LEAST_TURN, flr_min(design->model.terms, design->rows));
+}
+
+static inline bool flr_has_weights(const flr_design *design) {
+    return design->weighted || design->roots.hi;
+}
+
+/* Whether any row may have a weight other than one, which includes being absent. */
+static inline bool flr_has_row_weights(const flr_design *design) {
+    return flr_has_weights(design) || design->drop_missing;
+}
+
+/* A bit for each kind of block that is walked. Products need their features packed, and compressed
+ * entries are found only in the order of their rows. */
+static inline unsigned flr_walked_kinds(const flr_design *design) {
+    bool compressed = !flr_is_polynomial(&design->model) && !design->order;
+    return design->sparse_kinds & (compressed ? ~0u : 1u << FLR_CATEGORICAL);
+}
+
+bool flr_is_walked(const flr_design *design, const flr_block *block);
+
+/* How many values of the terms a pass over all the rows visits. */
+double flr_cell_count(const flr_design *design);
+
+typedef struct {
+    const flr_design *whole;
+    const flr_block **walked;
+    ptrdiff_t walked_count;
+    double entries_a_row; /* in those, on average */
+
+    flr_design packed; /* the other features, their products, the targets and the one */
+    flr_basis basis;   /* of `packed` */
+    ptrdiff_t width;
+    ptrdiff_t *columns; /* where each column of `packed` is in the whole */
+} flr_split;
+
+flr_status flr_split_design(flr_context *context, const flr_design *design, const flr_basis *basis,
+                            flr_split *split);
+
+/* Walking leaves the centres to be taken off afterwards. Whether that would lose many digits. */
+bool flr_centring_cancels(const flr_split *split, const flr_basis *basis);
+
+/* Visit the entries of a walked block within these rows and features of the design. */
+FLR_INLINE void flr_walk_block(const flr_design *design, const flr_block *block, flr_range rows,
+                               flr_range features, flr_visitor *visit, void *state) {
+    flr_range stored_rows = {design->first_row + rows.begin, design->first_row + rows.end};
+    flr_range columns = {flr_max(features.begin - block->first_variable, 0),
+                         flr_min(features.end - block->first_variable, block->variables)};
+    if (columns.begin >= columns.end)
+        return;
+    if (block->kind == FLR_CATEGORICAL)
+        flr_visit_levels(block, design->order, stored_rows, columns, visit, state);
+    else
+        flr_visit_entries(block, stored_rows, columns, visit, state);
+}
+
+/* The same for all of them. Each row's entries come in the order of their features. */
+FLR_INLINE void flr_walk(const flr_split *split, flr_range rows, flr_range features,
+                         flr_visitor *visit, void *state) {
+    for (ptrdiff_t b = 0; b < split->walked_count; b++)
+        flr_walk_block(split->whole, split->walked[b], rows, features, visit, state);
+}
+
+#endif

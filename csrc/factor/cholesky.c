@@ -1,0 +1,133 @@
+/* Blocked Cholesky in float64, on the tile kernel. Scaling the columns would not change its
+ * rounding, so only the test of a pivot looks at their norms. */
+#include "factor.h"
+
+enum { BLOCK = FLR_CHOLESKY_BLOCK, STRIP = FLR_STRIP };
+
+typedef struct {
+    const flr_kernels *kernels;
+    const flr_system *system;
+    flr_gram work;    /* the factor so far; beyond it, minus what is left to factor */
+    ptrdiff_t first;  /* of the block's columns */
+    flr_packed below; /* the block's columns below the diagonal, transposed */
+    flr_gram rest;    /* the part of `work` that they update */
+    ptrdiff_t side;
+} cholesky_job;
+
+static void load_strip(void *argument, ptrdiff_t strip, int worker) {
+    (void)worker;
+    const cholesky_job *job = argument;
+    const flr_system *system = job->system;
+    for (ptrdiff_t i = strip * STRIP; i < flr_min((strip + 1) * STRIP, system->size); i++) {
+        double *row = job->work.cells.hi + i * job->work.step;
+        for (ptrdiff_t j = 0; j <= i; j++)
+            row[j] = -flr_system_cell(system, system->columns[i], system->columns[j]).hi;
+    }
+}
+
+/* Gives a suspect a zero on the diagonal and below it. */
+static void factor_diagonal(const cholesky_job *job, ptrdiff_t count) {
+    ptrdiff_t step = job->work.step;
+    double *corner = job->work.cells.hi + job->first * (step + 1), column[BLOCK];
+    for (ptrdiff_t j = 0; j < count; j++) {
+        double pivot = -corner[j * (step + 1)];
+        double norm = job->system->norms[job->system->columns[job->first + j]];
+        bool sound = pivot > FLR_SMALLEST_PIVOT * norm * norm;
+        double root = sound ? sqrt(pivot) : 0, inverse = sound ? 1 / root : 0;
+        corner[j * (step + 1)] = root;
+        for (ptrdiff_t i = j + 1; i < count; i++) {
+            double *row = corner + i * step, cell = column[i] = row[j] *= -inverse;
+            if (i - j > 12)
+                job->kernels->add_multiple(dd_from(cell), (flr_vector){column + j + 1, NULL},
+                                           (flr_vector){row + j + 1, NULL}, i - j);
+            else
+                for (ptrdiff_t k = j + 1; k <= i; k++)
+                    row[k] += cell * column[k];
+        }
+    }
+}
+
+static void solve_strip(void *argument, ptrdiff_t strip, int worker) {
+    (void)worker;
+    const cholesky_job *job = argument;
+    ptrdiff_t lanes = job->kernels->lanes, step = job->work.step, top = strip * STRIP;
+    flr_packed packed = job->below;
+    packed.cells = dd_tail(packed.cells, top / lanes * packed.panel_step);
+    packed.columns = flr_min(STRIP, packed.columns - top);
+    double *rows = job->work.cells.hi + (job->first + BLOCK + top) * step + job->first;
+    for (ptrdiff_t i = 0; i < flr_round_up(packed.columns, lanes); i++) {
+        double *cells = packed.cells.hi + i / lanes * packed.panel_step + i % lanes;
+        for (ptrdiff_t k = 0; k < BLOCK; k++)
+            cells[k * lanes] = i < packed.columns ? -rows[i * step + k] : 0;
+    }
+    job->kernels->solve_rows(flr_view_packed(job->kernels, &packed), BLOCK, packed.columns,
+                             job->work.cells.hi + job->first * (step + 1), step, 1);
+    for (ptrdiff_t i = 0; i < packed.columns; i++) {
+        const double *cells = packed.cells.hi + i / lanes * packed.panel_step + i % lanes;
+        for (ptrdiff_t k = 0; k < BLOCK; k++)
+            rows[i * step + k] = cells[k * lanes];
+    }
+}
+
+static void update_cell(void *argument, ptrdiff_t index, int worker) {
+    (void)worker;
+    const cholesky_job *job = argument;
+    flr_range rows, columns;
+    flr_cell_ranges(index, job->side, job->rest.size, &rows, &columns);
+    job->kernels->cross(&job->below, rows, columns, &job->rest, &(flr_prefetch){0});
+}
+
+static flr_status update_rest(flr_context *context, cholesky_job *job) {
+    ptrdiff_t done = job->first + BLOCK, size = job->work.size - done, cells;
+    job->below.columns = size;
+    job->rest = (flr_gram){dd_tail(job->work.cells, done * (job->work.step + 1)), size,
+                           job->work.step, FLR_DOUBLE, 0};
+    int workers = flr_workers(context, size, (double)(size * (size + 2 * BLOCK)) * BLOCK / 16);
+    job->side = flr_cell_side(job->kernels, size, workers, &cells);
+    FLR_TRY(flr_parallel_for(context, flr_ceil_div(size, STRIP), workers, solve_strip, job));
+    return flr_parallel_for(context, cells, workers, update_cell, job);
+}
+
+/* Close the gaps that the suspects leave. `kept` is scratch. */
+static void set_suspects_aside(const flr_system *system, flr_triangle *triangle, ptrdiff_t *kept) {
+    double *lower = triangle->lower.hi;
+    ptrdiff_t rank = 0, step = triangle->step;
+    for (ptrdiff_t i = 0; i < triangle->size; i++)
+        if (lower[i * (step + 1)] > 0)
+            kept[rank++] = i;
+    for (ptrdiff_t i = 0, suspects = 0; i < triangle->size; i++)
+        if (lower[i * (step + 1)] == 0)
+            triangle->order[rank + suspects++] = system->columns[i];
+    for (ptrdiff_t i = 0; i < rank; i++) {
+        triangle->order[i] = system->columns[kept[i]];
+        for (ptrdiff_t j = 0; kept[i] != i && j <= i; j++)
+            lower[i * step + j] = lower[kept[i] * step + kept[j]];
+    }
+    triangle->rank = rank;
+}
+
+flr_status flr_cholesky(flr_context *context, const flr_system *system, flr_triangle *triangle) {
+    ptrdiff_t size = system->size, lanes = context->kernels->lanes;
+    cholesky_job job = {.kernels = context->kernels, .system = system};
+    job.work = flr_zero_gram(context, size, FLR_DOUBLE);
+    *triangle = (flr_triangle){
+        size, 0, job.work.step, FLR_TAKE(context, ptrdiff_t, size), job.work.cells, FLR_DOUBLE};
+    flr_mark mark = flr_set_mark(context);
+    ptrdiff_t *kept = FLR_TAKE(context, ptrdiff_t, size);
+    if (size > BLOCK) {
+        job.below = (flr_packed){.rows = BLOCK, .panel_step = BLOCK * lanes + 8};
+        job.below.cells.hi = FLR_TAKE(context, double, size / lanes * job.below.panel_step);
+    }
+    FLR_TRY(context->status);
+    ptrdiff_t strips = flr_ceil_div(size, STRIP);
+    FLR_TRY(flr_parallel_for(context, strips, flr_workers(context, strips, (double)(size * size)),
+                             load_strip, &job));
+    for (; job.first < size; job.first += BLOCK) {
+        factor_diagonal(&job, flr_min(BLOCK, size - job.first));
+        if (job.first + BLOCK < size)
+            FLR_TRY(update_rest(context, &job));
+    }
+    set_suspects_aside(system, triangle, kept);
+    flr_release(context, mark);
+    return FLR_OK;
+}

@@ -1,0 +1,276 @@
+/* From moments to a factor, and from the factor to a solution. */
+#include "factor.h"
+
+static ptrdiff_t count_dependencies(const flr_factorization *self) {
+    return self->triangle.size - self->triangle.rank;
+}
+
+static double square_of_target(const flr_moments *moments, ptrdiff_t column) {
+    double centre = moments->basis.centre[column - moments->model.terms + moments->model.features];
+    return flr_square_with_offset(&moments->gram, column, centre);
+}
+
+/* What the factored columns leave of another's square. `coordinates` gets it along the whitened
+ * columns, in the precision of the factor. */
+static dd unexplained_square(const flr_factorization *self, ptrdiff_t column,
+                             flr_vector coordinates) {
+    const flr_kernels *kernels = self->solver.context->kernels;
+    const flr_triangle *triangle = &self->triangle;
+    for (ptrdiff_t i = 0; i < triangle->rank; i++)
+        dd_set(coordinates, i, dd_cell(self->system.gram, triangle->order[i], column));
+    kernels->forward(triangle->lower, triangle->step, triangle->rank, coordinates);
+    return dd_sub(dd_cell(self->system.gram, column, column),
+                  kernels->dot(coordinates, coordinates, triangle->rank));
+}
+
+/* ---- Solving ---- */
+
+/* Errors in the coefficients of a polynomial grow on the way to raw powers, by as much as its
+ * centres outweigh the spread. The basis needs that many more digits, up to what double-double
+ * holds. */
+static double tolerance_in_basis(const flr_moments *moments, double tolerance) {
+    double offset = 0;
+    for (ptrdiff_t v = 0; flr_is_polynomial(&moments->model) && v < moments->model.features; v++)
+        offset = fmax(offset, fabs(moments->basis.centre[v]));
+    return offset ? fmax(tolerance / pow(1 + 4 * offset, (double)moments->model.degree), 1e-28)
+                  : tolerance;
+}
+
+static flr_relation *new_targets(const flr_factorization *self) {
+    flr_context *context = self->solver.context;
+    const flr_moments *moments = self->moments;
+    const flr_model *model = &moments->model;
+    ptrdiff_t *columns = FLR_TAKE(context, ptrdiff_t, model->targets);
+    for (ptrdiff_t t = 0; columns && t < model->targets; t++)
+        columns[t] = model->terms + t;
+    flr_relation *targets = flr_new_relations(context, &self->system, columns, model->targets);
+    double tolerance = tolerance_in_basis(moments, self->request->tolerance);
+    double resolution = self->solver.design ? FLR_DATA_RESOLUTION : FLR_GRAM_RESOLUTION;
+    for (ptrdiff_t t = 0; !context->status && t < model->targets; t++) {
+        targets[t].is_target = true;
+        targets[t].tolerance = tolerance;
+        targets[t].negligible = self->request->coefficients_only
+                                    ? INFINITY
+                                    : resolution * square_of_target(moments, columns[t]);
+        if (model->intercept)
+            targets[t].spread = sqrt(flr_centred_square(&moments->gram, columns[t]));
+    }
+    return targets;
+}
+
+/* Dependencies hold only to within rounding. This bounds what that adds to a target's residual. */
+static double residual_of_dependencies(const flr_factorization *self, const flr_relation *target) {
+    double bound = 0;
+    for (ptrdiff_t d = 0; d < count_dependencies(self); d++) {
+        const flr_relation *dependency = &self->dependencies[d];
+        bound += fabs(target->vector.hi[dependency->column]) *
+                 (sqrt(fabs(dependency->square.hi)) + dependency->noise);
+    }
+    return bound;
+}
+
+/* Take the least norm, and measure the residuals again wherever that may have moved them. */
+static flr_status shorten(const flr_factorization *self, double ridge, flr_relation *targets) {
+    const flr_model *model = &self->moments->model;
+    double *drifts = FLR_TAKE(self->solver.context, double, model->targets);
+    FLR_TRY(self->solver.context->status);
+    for (ptrdiff_t t = 0; t < model->targets; t++)
+        drifts[t] = residual_of_dependencies(self, &targets[t]);
+    FLR_TRY(
+        flr_least_norm(&self->solver, model, ridge, self->dependencies, targets, model->targets));
+    for (ptrdiff_t t = 0; !self->request->coefficients_only && t < model->targets; t++) {
+        double drift = drifts[t] + residual_of_dependencies(self, &targets[t]);
+        double square = fabs(targets[t].square.hi);
+        if (drift * (drift + 2 * sqrt(square)) >
+            FLR_SQUARE_TOLERANCE * square +
+                FLR_GRAM_RESOLUTION * square_of_target(self->moments, targets[t].column))
+            FLR_TRY(flr_measure_square(&self->solver, &targets[t]));
+    }
+    return FLR_OK;
+}
+
+/* The norm of a target about its mean, from sums that are not centred and so may cancel. */
+static flr_status centred_norm(const flr_factorization *self, ptrdiff_t column, double *norm) {
+    const flr_gram *gram = self->system.gram;
+    ptrdiff_t one = gram->size - 1;
+    double whole = dd_cell(gram, column, column).hi, square = flr_centred_square(gram, column);
+    if (gram->precision == FLR_DOUBLE && 4 * gram->noise * whole > FLR_SQUARE_TOLERANCE * square) {
+        flr_relation *mean = flr_new_relations(self->solver.context, &self->system, &column, 1);
+        FLR_TRY(self->solver.context->status);
+        mean->vector.hi[column] = -1;
+        mean->vector.hi[one] = dd_cell(gram, one, column).hi / dd_cell(gram, one, one).hi;
+        FLR_TRY(flr_measure_square(&self->solver, mean));
+        square = mean->square.hi;
+    }
+    *norm = square > FLR_GRAM_RESOLUTION * whole ? sqrt(square) : 0;
+    return FLR_OK;
+}
+
+flr_status flr_factor_solve(const flr_factorization *self, double ridge, flr_solution *solution) {
+    flr_context *context = self->solver.context;
+    const flr_moments *moments = self->moments;
+    const flr_model *model = &moments->model;
+    FLR_TRY(flr_start_solution(context, model, &moments->basis, solution));
+    flr_mark mark = flr_set_mark(context);
+    flr_relation *targets = new_targets(self);
+    FLR_TRY(context->status);
+    FLR_TRY(ridge > 0 ? flr_solve_ridge(&self->solver, model, ridge, self->dependencies, targets)
+                      : flr_regress(&self->solver, targets, model->targets));
+    if (count_dependencies(self))
+        FLR_TRY(shorten(self, ridge, targets));
+    FLR_TRY(flr_record_targets(context, targets, solution));
+    for (ptrdiff_t c = 0; ridge > 0 && c < model->terms; c++)
+        flr_finish_penalty(solution, ridge, c, flr_column_exponent(model, &moments->basis, c));
+    for (ptrdiff_t t = 0; self->constant && t < model->targets; t++)
+        FLR_TRY(centred_norm(self, model->terms + t, &solution->total_norm[t]));
+    solution->centred = model->intercept || self->constant;
+    solution->constant = self->constant;
+    solution->rank = self->triangle.rank - model->intercept;
+    solution->rows = moments->rows;
+    solution->dropped = moments->dropped;
+    solution->factor = self->factor;
+    flr_release(context, mark);
+    return FLR_OK;
+}
+
+/* ---- Factoring ---- */
+
+static flr_status find_dependencies(flr_factorization *self) {
+    flr_context *context = self->solver.context;
+    ptrdiff_t count = count_dependencies(self);
+    if (!count)
+        return FLR_OK;
+    self->dependencies = flr_new_relations(context, &self->system,
+                                           self->triangle.order + self->triangle.rank, count);
+    FLR_TRY(context->status);
+    FLR_TRY(flr_regress(&self->solver, self->dependencies, count));
+    for (ptrdiff_t d = 0; d < count; d++) {
+        double rounding = flr_relation_threshold(&self->system, &self->dependencies[d]).possible;
+        if (self->dependencies[d].square.hi < -0x1p20 * rounding * rounding)
+            return FLR_INDEFINITE;
+        FLR_TRY(flr_prune(&self->solver, &self->dependencies[d], self->moments->rows));
+        if (d % 64 == 63 && flr_stopped(context, 0))
+            return context->status;
+    }
+    return FLR_OK;
+}
+
+static flr_status change_rank(flr_factorization *self, ptrdiff_t change) {
+    self->triangle.rank += change;
+    FLR_TRY(flr_estimate_condition(self->solver.context, &self->system, &self->triangle,
+                                   &self->conditioning));
+    return find_dependencies(self);
+}
+
+/* The most of a target's square that so many columns of noise explain, but for a small chance: the
+ * chi-square bound of Laurent and Massart (2000). `square` is what all the columns leave. */
+static double noise_explains(const flr_factorization *self, ptrdiff_t columns, ptrdiff_t freedom,
+                             double square) {
+    double exponent = FLR_NOISE_EXPONENT + log((double)self->moments->model.targets);
+    return ((double)columns + 2 * sqrt((double)columns * exponent) + 2 * exponent) * square /
+           (double)freedom;
+}
+
+/* Take the last doubtful columns for rounding, as many as explain no more of any target than noise
+ * would, provided that the fit of least norm then loses no more than that either. */
+static flr_status settle_doubtful_columns(flr_factorization *self) {
+    flr_context *context = self->solver.context;
+    const flr_model *model = &self->moments->model;
+    ptrdiff_t rank = self->triangle.rank, freedom = self->moments->rows - rank;
+    ptrdiff_t dropped = freedom > 0 ? self->conditioning.doubtful : 0;
+    flr_vector coordinates = flr_take_vector(context, rank, true);
+    double *squares = FLR_TAKE(context, double, model->targets);
+    FLR_TRY(context->status);
+    for (ptrdiff_t t = 0; dropped && t < model->targets; t++) {
+        squares[t] = fmax(unexplained_square(self, model->terms + t, coordinates).hi,
+                          FLR_GRAM_RESOLUTION * square_of_target(self->moments, model->terms + t));
+        double gain = 0;
+        for (ptrdiff_t d = 1; d <= dropped; d++) {
+            gain += coordinates.hi[rank - d] * coordinates.hi[rank - d];
+            dropped = gain <= noise_explains(self, d, freedom, squares[t]) ? dropped : d - 1;
+        }
+    }
+    if (!dropped)
+        return find_dependencies(self);
+
+    flr_mark mark = flr_set_mark(context);
+    flr_solution trial;
+    FLR_TRY(change_rank(self, -dropped));
+    FLR_TRY(flr_factor_solve(self, 0, &trial));
+    for (ptrdiff_t t = 0; t < model->targets; t++) {
+        double loss = trial.residual_norm[t] * trial.residual_norm[t] - squares[t];
+        if (loss > noise_explains(self, dropped, freedom, squares[t]) +
+                       FLR_NEGLIGIBLE_LOSS * trial.total_norm[t] * trial.total_norm[t]) {
+            flr_release(context, mark);
+            return change_rank(self, dropped);
+        }
+    }
+    return FLR_OK;
+}
+
+/* Without an intercept: whether the terms span a constant, as a column of ones or a full set of
+ * indicators does. Most designs miss it by far, which the gram alone shows. */
+static flr_status find_constant(flr_factorization *self) {
+    flr_context *context = self->solver.context;
+    ptrdiff_t one = self->system.gram->size - 1;
+    double weight = dd_cell(self->system.gram, one, one).hi;
+    flr_vector coordinates = flr_take_vector(context, self->triangle.rank, self->triangle.lower.lo);
+    FLR_TRY(context->status);
+    if (unexplained_square(self, one, coordinates).hi > FLR_LEAST_SLACK * weight)
+        return FLR_OK;
+    flr_relation *constant = flr_new_relations(context, &self->system, &one, 1);
+    FLR_TRY(context->status);
+    constant->is_target = true;
+    constant->tolerance = FLR_MOST_CONTRACTION;
+    constant->negligible = FLR_CONSTANT_SHARE * weight / 4;
+    FLR_TRY(flr_regress(&self->solver, constant, 1));
+    double rounding = flr_relation_threshold(&self->system, constant).certain;
+    if (constant->square.hi <= FLR_CONSTANT_SHARE * weight + rounding * rounding)
+        self->constant = constant->vector.hi;
+    return FLR_OK;
+}
+
+/* The part that outlives the moments, in which no targets stand between the terms and the one. */
+static flr_status record_factor(flr_factorization *self) {
+    flr_context *context = self->solver.context;
+    const flr_conditioning *conditioning = &self->conditioning;
+    ptrdiff_t terms = self->moments->model.terms, count = count_dependencies(self);
+    flr_factor *factor = &self->factor;
+    *factor = (flr_factor){self->moments->model,
+                           self->moments->basis,
+                           self->triangle,
+                           FLR_TAKE(context, double, count *(terms + 1)),
+                           FLR_ZEROS(context, double, terms),
+                           count ? INFINITY
+                                 : sqrt(fmax(1, conditioning->largest / conditioning->smallest))};
+    factor->model.targets = 0;
+    factor->triangle.order = FLR_TAKE(context, ptrdiff_t, self->triangle.size);
+    FLR_TRY(context->status);
+    for (ptrdiff_t i = 0; i < self->triangle.size; i++)
+        factor->triangle.order[i] = flr_min(self->triangle.order[i], terms);
+    for (ptrdiff_t i = factor->model.intercept; i < self->triangle.rank; i++)
+        factor->weakest[self->triangle.order[i]] = conditioning->weakest[i];
+    for (ptrdiff_t d = 0; d < count; d++)
+        flr_narrow_relation(&self->moments->model, self->dependencies[d].vector.hi,
+                            factor->dependencies + d * (terms + 1));
+    return FLR_OK;
+}
+
+flr_status flr_factor_moments(flr_context *context, const flr_moments *moments,
+                              const flr_design *design, const flr_request *request,
+                              flr_precision precision, flr_factorization *self) {
+    *self = (flr_factorization){moments, request,
+                                .solver = {context, &self->system, &self->triangle,
+                                           &self->conditioning, design, &moments->basis}};
+    FLR_TRY(flr_system_of_terms(context, moments, &self->system));
+    self->system.rough_condition = request->rough_condition;
+    FLR_TRY(
+        flr_factor_system(context, &self->system, precision, &self->triangle, &self->conditioning));
+    if (!self->conditioning.trusted)
+        return FLR_NEEDS_PRECISION;
+    FLR_TRY(self->conditioning.doubtful && !request->keep_doubtful ? settle_doubtful_columns(self)
+                                                                   : find_dependencies(self));
+    if (!moments->model.intercept && !request->coefficients_only)
+        FLR_TRY(find_constant(self));
+    return record_factor(self);
+}

@@ -1,0 +1,154 @@
+/* The ridge penalty, which is on the raw coefficients in the user's units. */
+#include <limits.h>
+
+#include "factor.h"
+
+/* Exponents of the root of a penalty, within which its square and its products stay in float64. */
+enum { HEAVIEST = 200, LIGHTEST = -900 };
+
+/* ridge = fraction * 4^exponent */
+static double split_ridge(double ridge, int *exponent) {
+    double fraction = frexp(ridge, exponent);
+    bool odd = *exponent % 2;
+    *exponent = (*exponent - odd) / 2;
+    return odd ? 2 * fraction : fraction;
+}
+
+int flr_heaviest_exponent(double ridge, const flr_basis *basis) {
+    if (ridge == 0)
+        return INT_MAX;
+    int own;
+    split_ridge(ridge, &own);
+    return HEAVIEST - own - flr_exponent(basis->root_scale);
+}
+
+dd flr_penalty_root(double ridge, const flr_basis *basis, int exponent) {
+    int own;
+    double fraction = split_ridge(ridge, &own);
+    exponent += own + flr_exponent(basis->root_scale);
+    return dd_ldexp(dd_sqrt(dd_from(fraction)),
+                    (int)flr_max(LIGHTEST, flr_min(exponent, HEAVIEST)));
+}
+
+void flr_finish_penalty(flr_solution *solution, double ridge, ptrdiff_t term, int exponent) {
+    int heaviest = flr_heaviest_exponent(ridge, &solution->basis);
+    const flr_model *model = &solution->model;
+    for (ptrdiff_t t = 0; exponent > heaviest && t < model->targets; t++) {
+        double *coefficient = &solution->theta[t * (model->terms + 1) + 1 + term];
+        *coefficient = ldexp(*coefficient, 2 * (heaviest - exponent));
+    }
+}
+
+static dd term_penalty_root(const flr_solver *solver, const flr_model *model, double ridge,
+                            ptrdiff_t term) {
+    return flr_penalty_root(ridge, solver->basis, flr_column_exponent(model, solver->basis, term));
+}
+
+/* Factor the gram again with the penalty on its diagonal. */
+static flr_status solve_penalized(const flr_solver *solver, const flr_model *model, double ridge,
+                                  flr_relation *targets) {
+    flr_context *context = solver->context;
+    ptrdiff_t width = flr_width(model);
+    dd *penalty = FLR_ZEROS(context, dd, width);
+    double *norms = FLR_TAKE(context, double, width);
+    FLR_TRY(context->status);
+    for (ptrdiff_t c = 0; c < width; c++) {
+        dd root = c < model->terms ? term_penalty_root(solver, model, ridge, c) : dd_from(0);
+        penalty[c] = dd_mul(root, root);
+        norms[c] = hypot(solver->system->norms[c], root.hi);
+    }
+    flr_system system = *solver->system;
+    system.norms = norms;
+    system.rounding = (flr_rounding){0};
+    system.penalty = penalty;
+
+    flr_triangle triangle;
+    flr_conditioning conditioning;
+    FLR_TRY(
+        flr_factor_system(context, &system, solver->triangle->precision, &triangle, &conditioning));
+    bool refinable = solver->design || triangle.precision == FLR_DOUBLE;
+    if (triangle.rank < triangle.size ||
+        conditioning.contraction > (refinable ? FLR_MOST_CONTRACTION : targets->tolerance))
+        return FLR_NEEDS_PRECISION;
+    flr_solver penalized = *solver;
+    penalized.system = &system;
+    penalized.triangle = &triangle;
+    penalized.conditioning = &conditioning;
+    return flr_regress(&penalized, targets, model->targets);
+}
+
+/* image = L' (the factored part of `vector`) */
+static void multiply_by_root(const flr_solver *solver, flr_vector vector, flr_vector image) {
+    const flr_triangle *triangle = solver->triangle;
+    dd_clear(image, triangle->rank);
+    for (ptrdiff_t i = 0; i < triangle->rank; i++)
+        solver->context->kernels->add_multiple(dd_get(vector, triangle->order[i]),
+                                               dd_tail(triangle->lower, i * triangle->step), image,
+                                               i + 1);
+}
+
+/* Stack the factor on the rows of the penalty. This keeps the digits that a gram would lose where
+ * the raw coefficients of a polynomial cancel, or where a faint penalty meets dependent columns. */
+static flr_status solve_stacked(const flr_solver *solver, const flr_model *model, double ridge,
+                                const flr_relation *dependencies, flr_relation *targets) {
+    flr_context *context = solver->context;
+    const flr_triangle *triangle = solver->triangle;
+    ptrdiff_t rank = triangle->rank, nulls = triangle->size - rank, width = flr_width(model);
+    FLR_TRY(flr_regress(solver, targets, model->targets));
+    flr_givens givens = flr_start_givens(context, triangle->size, model->targets);
+    flr_expansion to_raw = flr_expand_to_raw(context, model, solver->basis);
+    flr_vector images = flr_take_vector(context, (nulls + model->targets) * rank, true);
+    flr_vector vector = flr_take_vector(context, width, true);
+    FLR_TRY(context->status);
+    for (ptrdiff_t j = 0; j < nulls + model->targets && !flr_stopped(context, 0); j++)
+        multiply_by_root(solver, j < nulls ? dependencies[j].vector : targets[j - nulls].vector,
+                         dd_tail(images, j * rank));
+    FLR_TRY(context->status);
+    for (ptrdiff_t i = 0; i < rank; i++) {
+        for (ptrdiff_t j = 0; j < givens.width; j++)
+            dd_set(givens.row, j,
+                   j < i      ? dd_from(0)
+                   : j < rank ? dd_get(triangle->lower, j * triangle->step + i)
+                              : dd_get(images, (j - rank) * rank + i));
+        flr_add_givens_row(&givens);
+    }
+    for (ptrdiff_t term = 0; term < model->terms; term++) {
+        dd_clear(vector, width);
+        dd_set(vector, term, term_penalty_root(solver, model, ridge, term));
+        flr_expand_values(&to_raw, vector);
+        for (ptrdiff_t j = 0; j < givens.width; j++)
+            dd_set(givens.row, j,
+                   j < triangle->size ? dd_get(vector, triangle->order[j]) : dd_from(0));
+        flr_add_givens_row(&givens);
+        if (flr_stopped(context, 0))
+            return context->status;
+    }
+
+    for (ptrdiff_t t = 0; t < model->targets; t++) {
+        flr_solve_givens(&givens, t);
+        for (ptrdiff_t j = 0; j < triangle->size; j++)
+            dd_set(targets[t].vector, triangle->order[j], dd_get(givens.row, j));
+        /* The residual grows by the distance from the unpenalized fit. */
+        multiply_by_root(solver, targets[t].vector, vector);
+        for (ptrdiff_t j = 0; j < nulls; j++)
+            context->kernels->add_multiple(dd_get(givens.row, rank + j), dd_tail(images, j * rank),
+                                           vector, rank);
+        context->kernels->add_multiple(dd_from(-1), dd_tail(images, (nulls + t) * rank), vector,
+                                       rank);
+        targets[t].square = dd_add(targets[t].square, context->kernels->dot(vector, vector, rank));
+        if (flr_stopped(context, 0))
+            return context->status;
+    }
+    return FLR_OK;
+}
+
+flr_status flr_solve_ridge(const flr_solver *solver, const flr_model *model, double ridge,
+                           const flr_relation *dependencies, flr_relation *targets) {
+    flr_mark mark = flr_set_mark(solver->context);
+    flr_status status = flr_is_polynomial(model) ? FLR_NEEDS_PRECISION
+                                                 : solve_penalized(solver, model, ridge, targets);
+    flr_release(solver->context, mark);
+    if (status == FLR_NEEDS_PRECISION && solver->triangle->precision == FLR_DOUBLE_DOUBLE)
+        return solve_stacked(solver, model, ridge, dependencies, targets);
+    return status;
+}

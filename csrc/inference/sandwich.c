@@ -1,0 +1,261 @@
+/* Robust covariances (White 1980; MacKinnon and White 1985; Liang and Zeger 1986).
+ *
+ * Along the whitened columns the bread of the sandwich is the identity. That leaves the meat: the
+ * gram of the scores, which are the rows of Z times their residuals. The kinds differ only in how
+ * they scale the scores and add them up. The meat climbs the same ladder as any gram, so noise that
+ * is very uneven costs no digits. */
+#include "inference.h"
+
+typedef struct {
+    flr_context *context;
+    const flr_design *design;
+    const flr_solution *solution;
+    flr_sandwich_kind kind;
+    flr_whitener whitener;
+    flr_clusters clusters;
+    flr_matrix coordinates;
+    double *roots;      /* of the rows' weights; NULL without any */
+    double *inflations; /* per row: what multiplies its residual; NULL for none */
+    bool has_outliers;  /* rows whose residuals are tiny by their leverage */
+    double *scores;     /* per row: its residual, and then what turns its row of Z into a score */
+    flr_factored_gram meat;
+} sandwich_job;
+
+/* ---- Residuals ---- */
+
+/* What the norm of a target's residuals would be if nothing cancelled. */
+static double gross_norm(const sandwich_job *job, ptrdiff_t target) {
+    const double *relation = job->solution->relations + target * job->coordinates.rows;
+    double gross = 0;
+    for (ptrdiff_t c = 0; c < job->coordinates.rows; c++)
+        gross += fabs(relation[c]) *
+                 flr_norm(flr_row(&job->coordinates, c), job->coordinates.columns, 1);
+    return gross;
+}
+
+/* Where the terms all but cancel the target, the rounding of the coefficients would pass for
+ * residuals. They are then taken in double-double, and cleared of what the terms explain. */
+static flr_status take_residuals(const sandwich_job *job, ptrdiff_t target) {
+    flr_context *context = job->context;
+    const flr_solution *solution = job->solution;
+    flr_turn turn = {job->design, flr_target_range(job->design, target, 1), target};
+    ptrdiff_t width = flr_width(&turn.design.model);
+    flr_mark mark = flr_set_mark(context);
+    flr_basis basis;
+    flr_vector vector = flr_take_vector(context, width, false);
+    FLR_TRY(flr_basis_of_turn(context, &turn, &solution->basis, &basis));
+    flr_widen_relation(&turn.design.model, solution->relations + target * (width - 1), 0, vector);
+    bool cancels = job->has_outliers || solution->residual_norm[target] <
+                                            FLR_CANCELLED_RESIDUAL * gross_norm(job, target);
+    flr_precision precision = cancels ? FLR_DOUBLE_DOUBLE : FLR_DOUBLE;
+    FLR_TRY(flr_sweep_rows(context, &turn.design, &basis,
+                           &(flr_sweep){1, precision, vector.hi, .products.hi = job->scores}));
+    if (cancels)
+        FLR_TRY(flr_project_out(context, &job->whitener.design, &solution->factor, precision,
+                                job->scores));
+    flr_release(context, mark);
+    return FLR_OK;
+}
+
+/* ---- Leverage ---- */
+
+/* Without HC2's need for every slack, only a row with no residual can have a leverage of one. */
+static flr_status screen_slacks(sandwich_job *job, double *slacks) {
+    flr_context *context = job->context;
+    const flr_design *design = &job->whitener.design;
+    double none = 16 * FLR_TOLERANCE * gross_norm(job, 0);
+    ptrdiff_t *rows = FLR_TAKE(context, ptrdiff_t, design->rows), count = 0;
+    FLR_TRY(context->status);
+    for (ptrdiff_t r = 0; r < design->rows; r++)
+        if (fabs(job->scores[r]) <= none && !(job->roots && job->roots[r] == 0))
+            rows[count++] = r;
+    if (!count)
+        return FLR_OK;
+    job->inflations = slacks;
+    if (count > design->rows / 8)
+        return flr_slacks(&job->whitener, design, slacks);
+    flr_design picked;
+    double *own = FLR_TAKE(context, double, count);
+    FLR_TRY(flr_pick_rows(context, design, rows, count, &picked));
+    FLR_TRY(flr_slacks(&job->whitener, &picked, own));
+    flr_fill(slacks, design->rows, 1);
+    for (ptrdiff_t i = 0; i < count; i++)
+        slacks[rows[i]] = own[i];
+    return FLR_OK;
+}
+
+/* Set the inflations, with NaN for a row of leverage one. Those rows are the blind directions. */
+static flr_status weigh_by_leverage(sandwich_job *job, flr_sandwich *sandwich) {
+    flr_context *context = job->context;
+    const flr_design *design = &job->whitener.design;
+    double *slacks = FLR_TAKE(context, double, design->rows);
+    FLR_TRY(context->status);
+    flr_mark mark = flr_set_mark(context);
+    job->inflations = job->kind >= FLR_HC2 ? slacks : NULL;
+    FLR_TRY(job->inflations ? flr_slacks(&job->whitener, design, slacks)
+                            : screen_slacks(job, slacks));
+    flr_release(context, mark);
+    if (!job->inflations)
+        return FLR_OK;
+
+    ptrdiff_t count = 0, size = job->whitener.whitening.rows;
+    for (ptrdiff_t r = 0; r < design->rows; r++)
+        count += slacks[r] < FLR_LEAST_SLACK;
+    ptrdiff_t *rows = FLR_TAKE(context, ptrdiff_t, count);
+    double *small = FLR_TAKE(context, double, count);
+    sandwich->blind = FLR_TAKE(context, double, count *size);
+    FLR_TRY(context->status);
+    for (ptrdiff_t r = 0, i = 0; i < count; r++)
+        if (slacks[r] < FLR_LEAST_SLACK)
+            rows[i++] = r;
+    flr_matrix whitened;
+    if (count)
+        FLR_TRY(flr_small_slacks(&job->whitener, rows, count, small, &whitened));
+    for (ptrdiff_t i = 0; i < count; i++) {
+        slacks[rows[i]] = small[i];
+        job->has_outliers |= small[i] > 0;
+        if (small[i] == 0)
+            memcpy(sandwich->blind + sandwich->blind_count++ * size, flr_row(&whitened, i),
+                   (size_t)size * sizeof(double));
+    }
+    for (ptrdiff_t r = 0; r < design->rows; r++)
+        slacks[r] = slacks[r] == 0         ? NAN
+                    : job->kind == FLR_HC3 ? 1 / slacks[r]
+                    : job->kind == FLR_HC2 ? 1 / sqrt(slacks[r])
+                                           : 1;
+    return FLR_OK;
+}
+
+/* ---- The meat ---- */
+
+static double sigma_of(const sandwich_job *job, ptrdiff_t target) {
+    return job->solution->residual_norm[target] / sqrt((double)job->solution->rows);
+}
+
+/* A row of leverage one gets a typical residual, which keeps the meat regular and moves only what
+ * is blind anyway. */
+static void scale_residuals(const sandwich_job *job, ptrdiff_t target) {
+    double sigma = sigma_of(job, target), *scores = job->scores;
+    for (ptrdiff_t r = 0; job->inflations && r < job->design->rows; r++)
+        scores[r] = isnan(job->inflations[r]) ? sigma : scores[r] * job->inflations[r];
+    for (ptrdiff_t r = 0; job->roots && r < job->design->rows; r++)
+        scores[r] *= job->roots[r];
+}
+
+/* Scores that stand alone are summed as they are and whitened afterwards, which keeps them sparse.
+ */
+static flr_status sum_meat(flr_context *context, void *argument, flr_precision precision) {
+    sandwich_job *job = argument;
+    const flr_factor *factor = &job->solution->factor;
+    flr_design scored = job->whitener.design;
+    scored.roots.hi = job->scores;
+    if (job->kind == FLR_CLUSTERED) {
+        job->meat.gram = flr_zero_gram(context, factor->triangle.rank, precision);
+        FLR_TRY(context->status);
+        return flr_add_cluster_gram(&job->clusters, &scored, &job->meat.gram);
+    }
+    flr_moments moments = {.basis = factor->basis};
+    FLR_TRY(flr_sum_moments(context, &scored, precision, &moments));
+    job->meat.gram = moments.gram;
+    return FLR_OK;
+}
+
+static flr_status factor_meat(flr_context *context, void *argument, flr_precision precision) {
+    sandwich_job *job = argument;
+    const flr_triangle *terms = &job->solution->factor.triangle;
+    job->meat.system = (flr_system){.columns = job->kind == FLR_CLUSTERED ? NULL : terms->order,
+                                    .size = terms->rank};
+    return flr_factor_gram(context, &job->meat, precision);
+}
+
+static flr_status write_root(const sandwich_job *job, double multiple, double *root) {
+    flr_context *context = job->context;
+    const flr_triangle *meat = &job->meat.triangle, *terms = &job->solution->factor.triangle;
+    ptrdiff_t size = terms->rank, *places = FLR_TAKE(context, ptrdiff_t, job->meat.gram.size);
+    flr_matrix transposed = flr_zero_matrix(context, size, meat->rank);
+    FLR_TRY(context->status);
+    for (ptrdiff_t i = 0; i < size; i++)
+        places[job->meat.system.columns[i]] = i;
+    for (ptrdiff_t i = 0; i < size; i++)
+        flr_axpy(context->kernels, multiple, meat->lower.hi + i * meat->step,
+                 flr_row(&transposed, places[meat->order[i]]), flr_min(i + 1, meat->rank));
+    if (job->kind != FLR_CLUSTERED)
+        FLR_TRY(flr_solve_triangle(context, terms, false, &transposed));
+    flr_transpose_into(&(flr_matrix){root, meat->rank, size, size}, transposed.cells,
+                       transposed.step);
+    return FLR_OK;
+}
+
+/* Whether the sums over the clusters are small in some direction, as they are if it is blind. */
+static bool may_be_blind(const sandwich_job *job, ptrdiff_t target) {
+    const flr_factored_gram *meat = &job->meat;
+    double least = INFINITY;
+    for (ptrdiff_t c = 0; c < meat->system.size; c++)
+        least = fmin(least, meat->system.norms[c]);
+    return meat->triangle.rank < meat->system.size ||
+           least * sqrt(meat->conditioning.smallest) <=
+               FLR_LEAST_SLACK * sigma_of(job, target) +
+                   16 * FLR_TOLERANCE * gross_norm(job, target);
+}
+
+/* ---- All the targets ---- */
+
+static flr_status count_clusters(const sandwich_job *job, const int64_t *labels, ptrdiff_t *count) {
+    bool *used = FLR_ZEROS(job->context, bool, *count);
+    FLR_TRY(job->context->status);
+    *count = 0;
+    for (ptrdiff_t r = 0; r < job->design->rows; r++) {
+        bool present = !job->roots || job->roots[r] != 0;
+        *count += present && !used[labels[r]];
+        used[labels[r]] |= present;
+    }
+    return FLR_OK;
+}
+
+static double small_sample_factor(flr_sandwich_kind kind, double rows, double rank,
+                                  double clusters) {
+    if (kind == FLR_CLUSTERED)
+        return clusters / (clusters - 1) * (rows - 1) / (rows - rank);
+    return kind == FLR_HC1 ? rows / (rows - rank) : 1;
+}
+
+flr_status flr_estimate_sandwich(flr_context *context, const flr_design *design,
+                                 const flr_solution *solution, flr_sandwich_kind kind,
+                                 const int64_t *labels, flr_sandwich *sandwich) {
+    sandwich_job job = {context, design, solution, .kind = kind};
+    ptrdiff_t size = solution->factor.triangle.rank, label_count = sandwich->clusters;
+    job.scores = FLR_TAKE(context, double, design->rows);
+    job.roots = flr_has_row_weights(design) ? FLR_TAKE(context, double, design->rows) : NULL;
+    FLR_TRY(context->status);
+    if (job.roots)
+        flr_root_weights(context, design, job.roots);
+    sandwich->blind_count = 0;
+    if (kind == FLR_CLUSTERED)
+        FLR_TRY(count_clusters(&job, labels, &sandwich->clusters));
+    if (!size || size >= solution->rows || sandwich->clusters == 1)
+        return FLR_OK;
+    FLR_TRY(flr_start_whitener(context, design, &solution->factor, &job.whitener));
+    FLR_TRY(flr_factor_coordinates(context, &solution->factor, &job.coordinates));
+    FLR_TRY(take_residuals(&job, 0));
+    FLR_TRY(kind == FLR_CLUSTERED
+                ? flr_start_clusters(&job.whitener, labels, label_count, &job.clusters)
+                : weigh_by_leverage(&job, sandwich));
+
+    double multiple = sqrt(small_sample_factor(kind, (double)solution->rows, (double)size,
+                                               (double)sandwich->clusters));
+    bool singular = kind == FLR_CLUSTERED && sandwich->clusters <= size, suspect = false;
+    flr_mark mark = flr_set_mark(context);
+    for (ptrdiff_t t = 0; t < solution->model.targets; t++) {
+        if (t || job.has_outliers)
+            FLR_TRY(take_residuals(&job, t));
+        scale_residuals(&job, t);
+        FLR_TRY(flr_climb(context, &(flr_ladder){&job.meat.gram, sum_meat, factor_meat, &job, size,
+                                                 singular ? FLR_DOUBLE_DOUBLE : FLR_DOUBLE}));
+        FLR_TRY(write_root(&job, multiple, sandwich->roots + t * size * size));
+        suspect |= kind == FLR_CLUSTERED && may_be_blind(&job, t);
+        flr_release(context, mark);
+        if (flr_stopped(context, 0))
+            return context->status;
+    }
+    return suspect ? flr_find_blind_directions(&job.clusters, job.roots, sandwich) : FLR_OK;
+}

@@ -1,0 +1,94 @@
+/* Taking moments in a basis that keeps them sound, and reading them. */
+#include "moments.h"
+
+typedef enum { SOUND, HAS_ZERO_COLUMNS, UNSOUND } soundness;
+
+/* Whether a guessed basis kept the sums finite, in range and nearly centred. */
+static soundness soundness_of(const flr_moments *moments) {
+    const flr_gram *gram = &moments->gram;
+    ptrdiff_t one = gram->size - 1;
+    double weight = dd_cell(gram, one, one).hi;
+    soundness result = 0x1p-200 < weight && weight < 0x1p200 ? SOUND : UNSOUND;
+    for (ptrdiff_t c = 0; c < one && result != UNSOUND; c++) {
+        double square = dd_cell(gram, c, c).hi, sum = dd_cell(gram, one, c).hi;
+        bool centred = !moments->model.intercept || sum * sum <= 0.9 * square * weight;
+        if (square == 0) /* about zero, that may be an underflow */
+            result = moments->basis.centre[c] == 0 ? HAS_ZERO_COLUMNS : result;
+        else if (!(0x1p-300 < square && square < 0x1p300 && centred))
+            result = UNSOUND;
+    }
+    return result;
+}
+
+bool flr_suits_basis(const flr_moments *moments) {
+    return soundness_of(moments) == SOUND;
+}
+
+/* Whether a full survey agrees that the columns with no sums hold only zeros. */
+static bool confirms_zeros(const flr_moments *moments, const flr_basis *surveyed) {
+    for (ptrdiff_t c = 0; c < moments->gram.size - 1; c++)
+        if (dd_cell(&moments->gram, c, c).hi == 0 && moments->basis.centre[c] == 0 &&
+            (surveyed->centre[c] != 0 || surveyed->scale[c] != 1))
+            return false;
+    return true;
+}
+
+/* One pass as a rule, in a basis guessed from a few rows. A bad guess costs two more. */
+flr_status flr_take_moments(flr_context *context, const flr_design *design, flr_precision precision,
+                            flr_moments *moments) {
+    if (flr_is_polynomial(&design->model) || flr_walked_kinds(design)) {
+        FLR_TRY(flr_survey(context, design, &moments->basis));
+        return flr_sum_moments(context, design, precision, moments);
+    }
+    FLR_TRY(flr_guess_basis(context, design, &moments->basis));
+    FLR_TRY(flr_sum_moments(context, design, precision, moments));
+    soundness result = soundness_of(moments);
+    if (result == SOUND)
+        return FLR_OK;
+    flr_basis surveyed;
+    FLR_TRY(flr_survey(context, design, &surveyed));
+    if (result == HAS_ZERO_COLUMNS && confirms_zeros(moments, &surveyed))
+        return FLR_OK;
+    moments->basis = surveyed;
+    return flr_sum_moments(context, design, precision, moments);
+}
+
+/* Data that lies about zero is left uncentred, because it then packs exactly, which halves the
+ * arithmetic in double-double. */
+flr_status flr_retake_moments(flr_context *context, const flr_design *design,
+                              flr_precision precision, flr_moments *moments) {
+    const flr_gram *gram = &moments->gram;
+    ptrdiff_t one = gram->size - 1;
+    double weight = dd_cell(gram, one, one).hi;
+    bool about_zero = !flr_is_polynomial(&design->model);
+    for (ptrdiff_t c = 0; about_zero && c < one; c++) {
+        double mean = dd_cell(gram, one, c).hi / weight, offset = mean + moments->basis.centre[c];
+        about_zero = offset * offset <= 3 * (dd_cell(gram, c, c).hi / weight - mean * mean);
+    }
+    if (about_zero)
+        moments->basis.centre = FLR_ZEROS(context, double, one);
+    FLR_TRY(context->status);
+    return flr_sum_moments(context, design, precision, moments);
+}
+
+double flr_square_with_offset(const flr_gram *gram, ptrdiff_t column, double offset) {
+    ptrdiff_t one = gram->size - 1;
+    double sum = dd_cell(gram, one, column).hi, weight = dd_cell(gram, one, one).hi;
+    return fmax(0, dd_cell(gram, column, column).hi + offset * (2 * sum + offset * weight));
+}
+
+double flr_centred_square(const flr_gram *gram, ptrdiff_t column) {
+    ptrdiff_t one = gram->size - 1;
+    dd sum = dd_cell(gram, one, column), mean = dd_div(sum, dd_cell(gram, one, one));
+    return fmax(0, dd_sub(dd_cell(gram, column, column), dd_mul(sum, mean)).hi);
+}
+
+double flr_target_deviations(const flr_moments *moments, double *deviations) {
+    const flr_model *model = &moments->model;
+    ptrdiff_t one = moments->gram.size - 1;
+    double root_weight = sqrt(dd_cell(&moments->gram, one, one).hi);
+    for (ptrdiff_t t = 0; t < model->targets; t++)
+        deviations[t] = sqrt(flr_centred_square(&moments->gram, model->terms + t)) / root_weight /
+                        moments->basis.scale[model->features + t];
+    return root_weight / moments->basis.root_scale;
+}

@@ -1,0 +1,57 @@
+/* Moments in a basis that suits them, and the ladder that raises their precision. */
+#ifndef FLR_MOMENTS_H
+#define FLR_MOMENTS_H
+
+#include "passes/passes.h"
+
+/* ---- ladder.c ---- */
+
+/* Work on a gram that may turn out to need more precision than it was first given. */
+typedef struct {
+    const flr_gram *gram;
+    /* Sum `gram` in at least this precision. NULL if it is given, and the data is gone. */
+    flr_status (*sum)(flr_context *context, void *job, flr_precision precision);
+    /* Factor it in this precision and do the work, or give FLR_NEEDS_PRECISION. */
+    flr_status (*use)(flr_context *context, void *job, flr_precision precision);
+    void *job;
+    ptrdiff_t size; /* of the factor */
+    flr_precision lowest;
+} flr_ladder;
+
+/* Take the steps from the cheapest up, until one can vouch for its result. */
+flr_status flr_climb(flr_context *context, const flr_ladder *ladder);
+
+/* ---- moments.c ---- */
+
+/* Choose a basis and sum the moments in it. Refuses bad cells. */
+flr_status flr_take_moments(flr_context *context, const flr_design *design, flr_precision precision,
+                            flr_moments *moments);
+
+/* Sum them again in a higher precision. */
+flr_status flr_retake_moments(flr_context *context, const flr_design *design,
+                              flr_precision precision, flr_moments *moments);
+
+/* Whether sums of degree one, taken in a basis that was chosen from other rows, are sound. */
+bool flr_suits_basis(const flr_moments *moments);
+
+/* The square of a column's norm, with `offset` added to it; or less its mean. */
+double flr_square_with_offset(const flr_gram *gram, ptrdiff_t column, double offset);
+double flr_centred_square(const flr_gram *gram, ptrdiff_t column);
+
+/* ---- indicators.c ---- */
+
+typedef struct {
+    struct flr_omission {
+        const flr_block *block;
+        ptrdiff_t column;
+    } *each;
+    ptrdiff_t count;
+} flr_omissions;
+
+/* In moments of degree one, zero one column of each category that has one for all its levels. */
+flr_omissions flr_omit_levels(flr_context *context, const flr_design *design, flr_moments *moments);
+
+/* Fill those columns in again from the rest of the gram, which must have a low half. */
+flr_status flr_restore_levels(flr_context *context, flr_omissions omissions, flr_moments *moments);
+
+#endif

@@ -1,0 +1,186 @@
+/* Every threshold that picks a route or a precision, and every block size, each with its reason.
+ * Times are from x86 processors with AVX2 or AVX-512. The tiles' own shapes follow from the count
+ * of registers, and are in kernels/simd.h. */
+#ifndef FLR_TUNING_H
+#define FLR_TUNING_H
+
+/* ---- Limits ---- */
+
+enum {
+    /* A square matrix of this side takes 7 GB, and the normal equation holds a few. */
+    FLR_LARGEST_SYSTEM = 30000,
+    /* Binomial coefficients of this degree still fit a double-double exactly. */
+    FLR_MOST_DEGREE = 100,
+};
+
+/* ---- Routes ---- */
+
+enum {
+    /* Past this many rows and terms, a few dozen reads of X beat multiplying it by itself. */
+    FLR_LARGEST_DIRECT = 10000,
+    /* Up to this many terms their gram is cheap however few the rows, and gives standard errors. */
+    FLR_NARROW_TERMS = 200,
+    /* Up to here it still takes only seconds, where the gram of the rows cannot serve. */
+    FLR_RESCUED_TERMS = 2500,
+    /* A turn of fewer targets would spend most of its time on the products among the terms. */
+    FLR_LEAST_TURN = 32,
+    /* With fewer levels, packing a category's indicators is quicker than walking its codes. */
+    FLR_LEAST_WALKED_LEVELS = 64,
+    /* From this many vectors on, the tile multiplies quicker than one vector at a time. */
+    FLR_LEAST_TILED_VECTORS = 4,
+    /* Up to this many columns, Jacobi's rotations are quicker than a call to LAPACK. */
+    FLR_SMALL_SVD = 20,
+    /* Fixed steps run on the gram only while it stays under 200 MB. */
+    FLR_WIDEST_DESCENT_GRAM = 5000,
+    /* Multiplying a row by this many columns takes as long as reading it. */
+    FLR_COLUMNS_A_READ = 25,
+    /* Up to this width, the normal equation costs no more than a few dozen steps of descent. */
+    FLR_NARROW_DESCENT = 100,
+    /* Up to this size it still takes under a second, where it can settle what iteration cannot. */
+    FLR_CHEAP_DIRECT = 1000,
+    /* Descent gives up here by default. Conjugate steps need about 20 for each unit of the
+     * condition number, and fixed ones as many for each unit of its square. */
+    FLR_MOST_CONJUGATE_STEPS = 100000,
+    FLR_MOST_FIXED_STEPS = 1000000,
+    /* Up to this many rows, fitting a hard window afresh is quicker than merging moments. */
+    FLR_SHORT_WINDOW = 512,
+};
+
+/* ---- Precision ---- */
+
+enum {
+    /* Rows x width^2 up to which double-double sums cost less than a second attempt would. */
+    FLR_TINY_PRODUCTS = 1200,
+    /* The same for a polynomial, whose float64 attempt nearly always needs refinement. */
+    FLR_TINY_POLYNOMIAL = 20000,
+    /* Up to this size a double-double factor costs less than refining a float64 one. */
+    FLR_SMALL_SYSTEM = 32,
+    /* Beside walked entries, double-double sums of this many packed columns go unnoticed. */
+    FLR_FEW_PACKED = 16,
+    /* Each step of refinement gains six digits, so more steps mean that it does not converge. */
+    FLR_MOST_REFINEMENTS = 5,
+    /* A pass of refinement costs, for each vector, what a double-double gram does for so many
+     * columns. */
+    FLR_COLUMNS_A_REFINEMENT = 10,
+};
+
+/* The error of a cell of a gram or a factor, relative to the root of its two diagonal cells: a few
+ * roundings of each precision. */
+#define FLR_FLOAT64_NOISE 0x1p-51
+#define FLR_DOUBLE_DOUBLE_NOISE 0x1p-100
+
+/* The same for a window's running sums, which add up to a few hundred rows one by one. */
+#define FLR_RUNNING_NOISE 0x1p-48
+
+/* The same for a gram that the user summed, in roundings of its type. */
+#define FLR_GIVEN_GRAM_ROUNDINGS 32
+
+/* Such a gram is reported once it leaves the solution with a relative error of this much. In
+ * float64 that is a condition number of 1e6, where a fit warns too. */
+#define FLR_LOSSY_GRAM_ERROR 2.2e-4
+
+/* A float64 factor serves while a solve with it keeps this relative error: enough for the six
+ * digits of standard errors, and for refinement to gain six digits a step. */
+#define FLR_MOST_CONTRACTION 0x1p-22
+
+/* A float64 pivot below this share of its column's square is too poor to refine with. */
+#define FLR_SMALLEST_PIVOT 0x1p-32
+
+/* Bounds on relative errors, each a little inside the promise of docs/accuracy.md. */
+#define FLR_TOLERANCE 6e-13            /* coefficients: 12 digits */
+#define FLR_WINDOW_TOLERANCE 2e-10     /* those of a window: 9 digits */
+#define FLR_ITERATIVE_TOLERANCE 5e-8   /* the least that iteration may return: 7 digits */
+#define FLR_DEPENDENCY_TOLERANCE 1e-13 /* a dependency's, which the least norm passes on */
+#define FLR_SQUARE_TOLERANCE 2.5e-10   /* a residual sum of squares: 9 digits */
+
+/* The share of a target's sum of squares below which a double-double gram resolves no residual, and
+ * the same for a double-double pass over the data. */
+#define FLR_GRAM_RESOLUTION 2e-29
+#define FLR_DATA_RESOLUTION 1e-36
+
+/* A centre of up to this many spreads may be taken off after a product rather than before it, at a
+ * cost of two digits. */
+#define FLR_MILD_CENTRE 64
+
+/* An SVD errs by the rounding of its largest value, so it vouches only for those this close to it.
+ */
+#define FLR_SVD_REACH 1e-7
+
+/* Residuals below this share of the parts that cancel in them are taken in double-double. */
+#define FLR_CANCELLED_RESIDUAL 1e-7
+
+/* Descent reads the data where sums from the gram would cancel by more than this, and does so in
+ * double-double once the residual is this small beside its parts. */
+#define FLR_MOST_CANCELLATION 1e3
+#define FLR_NEARLY_PERFECT 1e-5
+
+/* One less a leverage has lost four digits here, so a smaller one is summed from the other rows. */
+#define FLR_LEAST_SLACK 1e-4
+
+/* ---- Rank ---- */
+
+/* A combination of float32 or float16 columns is rounding while its norm is within this many
+ * standard deviations of their rounding errors. Celsius beside Fahrenheit measures 0.9 to 1.4, and
+ * a date that float32 holds to two days, over one week, measures 4.1. */
+#define FLR_ROUNDING_DEVIATIONS 2.5
+
+/* Rounding that has piled up, as in a running total, can exceed that. But it leaves far less than
+ * this share of the column's spread unexplained by the others. */
+#define FLR_DOUBTFUL_SHARE 0.25
+
+/* Minus the logarithm of the chance that noise passes for signal in such a column. The tail bound
+ * that uses it is loose, so the real chance is about 1e-3. */
+#define FLR_NOISE_EXPONENT 3.0
+
+/* A loss of this share of a target's variance does not keep such a column either: R^2 then moves by
+ * less than its promised digits. */
+#define FLR_NEGLIGIBLE_LOSS 1e-9
+
+/* Terms span a constant if they leave no more than this share of its square unexplained. It stands
+ * well above the noise of float64 sums, so that a column of ones needs no second pass. */
+#define FLR_CONSTANT_SHARE 0x1p-40
+
+/* Iteration takes a solution as unique once a random start has shrunk so far that a direction of
+ * dependency would have stopped it, but for this chance. */
+#define FLR_PROBE_RISK 1e-3
+
+/* It needs no such test if a ridge lifts every eigenvalue of the scaled Hessian to this: the bound
+ * from the ridge then costs fewer steps than the test would. */
+#define FLR_AMPLE_PENALTY 1e-7
+
+/* ---- Blocks and memory ---- */
+
+enum {
+    /* Kernels take rows in groups of this many, a multiple of every count of lanes. */
+    FLR_ROW_GROUP = 8,
+    /* The rows of a packed block, which stays in the first-level cache while it is narrow. */
+    FLR_MOST_ROWS = 256,
+    /* The same in double-double, where longer sums would lose bits to their anchor. */
+    FLR_DOUBLE_DOUBLE_ROWS = 64,
+    /* Rows of a result whose panels stay in the second-level cache while all columns pass by. */
+    FLR_BAND = 144,
+    /* Up to this width, the tiles are too short to prefetch the next block on their own. */
+    FLR_NARROW_GRAM = 12,
+    /* Up to this width, 64 parts of the rows can each have a gram within FLR_PART_BYTES. */
+    FLR_WIDEST_IN_PARTS = 264,
+    /* Columns that Cholesky eliminates at once: deep enough for the tile to run at its peak. */
+    FLR_CHOLESKY_BLOCK = 96,
+    /* Rows or columns of a triangular solve in one task: two tiles wide on AVX-512. */
+    FLR_STRIP = 48,
+    /* Enough parts to share among 64 cores without waiting long for the last. */
+    FLR_MOST_PARTS = 512,
+
+    /* Rows of a block of compressed rows: long enough that one vector at a time holds the cache. */
+    FLR_CSR_ROWS = 1 << 13,
+    /* A block of compressed columns takes a search in each, which so many entries must repay. */
+    FLR_ENTRIES_A_SEARCH = 128,
+    FLR_MOST_CSC_ROWS = 1 << 19,
+
+    /* Together these keep a call within its 64 MB. A slab also stays in the last-level cache. */
+    FLR_PART_BYTES = 35 << 20,   /* the results of all parts */
+    FLR_READER_BYTES = 24 << 20, /* the blocks of all workers */
+    FLR_SLAB_BYTES = 8 << 20,    /* packed rows or entries that all workers share */
+    FLR_RUN_BYTES = 1 << 20,     /* the suffix sums of a run of windows, per worker */
+};
+
+#endif

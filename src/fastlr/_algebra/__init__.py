@@ -1,1 +1,0 @@
-"""Linear algebra on a design or a solution, which several features share."""

@@ -1,0 +1,181 @@
+# The ways from a design or its moments to solutions.
+
+cdef class Path:
+    """Room for a solution at each of several ridges."""
+    cdef flr_solution *solutions
+    cdef const double *ridges
+    cdef ptrdiff_t count
+
+    def __cinit__(self, ridges):
+        self.count, self.ridges = len(ridges), doubles(ridges, len(ridges))
+        self.solutions = <flr_solution *>calloc(self.count, sizeof(flr_solution))
+        if not self.solutions or not self.count:
+            raise MemoryError
+
+    def __dealloc__(self):
+        free(self.solutions)
+
+    cdef list keep(self, Call *call, schema, Design design):
+        """End the call that filled it."""
+        try:
+            check(call, design)
+            first = keep_solution(self.solutions, schema, None)
+            return [first] + [keep_solution(self.solutions + i, schema, first)
+                              for i in range(1, self.count)]
+        finally:
+            flr_close(&call.context)
+
+
+cdef Solution keep_solution(const flr_solution *found, schema, Solution sibling):
+    cdef Solution solution = Solution.__new__(Solution)
+    solution.c = found[0]
+    solution.keep(schema, sibling)
+    warn_of_overflow(found.theta, found.model.targets, found.model.terms + 1, schema)
+    return solution
+
+
+def plan(Design design not None, bint may_iterate):
+    return ROUTES[flr_plan(&design.c, may_iterate)]
+
+
+cdef tuple ROUTES = tuple(Route)
+
+
+def fit_design(Design design not None, double ridge):
+    cdef flr_solution solution
+    cdef Call call
+    begin(&call)
+    try:
+        with nogil:
+            call.status = flr_fit(&call.context, &design.c, &ridge, 1, &solution)
+        check(&call, design)
+        return keep_solution(&solution, design.schema, None)
+    finally:
+        flr_close(&call.context)
+
+
+def fit_path(Design design not None, ridges):
+    cdef Path path = Path(ridges)
+    cdef Call call
+    begin(&call)
+    with nogil:
+        call.status = flr_fit(&call.context, &design.c, path.ridges, path.count, path.solutions)
+    return path.keep(&call, design.schema, design)
+
+
+def solve_path(Moments moments not None, ridges, ptrdiff_t dropped=0):
+    cdef Path path = Path(ridges)
+    cdef flr_moments given = moments.c
+    given.dropped = dropped
+    cdef Call call
+    begin(&call)
+    with nogil:
+        call.status = flr_solve(&call.context, &given, path.ridges, path.count, path.solutions)
+    return path.keep(&call, moments.schema, None)
+
+
+def leave_one_out(Design design not None, ridges, bint keep_residuals):
+    cdef Path path = Path(ridges)
+    errors = empty((path.count, design.targets))
+    residuals = np.full((path.count, design.rows, design.targets), np.nan) if keep_residuals else None
+    cdef double *errors_out = all_doubles(errors)
+    cdef double *residuals_out = all_doubles(residuals) if keep_residuals else NULL
+    cdef Call call
+    begin(&call)
+    with nogil:
+        call.status = flr_leave_one_out(&call.context, &design.c, path.ridges, path.count,
+                                        path.solutions, errors_out, residuals_out)
+    return path.keep(&call, design.schema, design), errors, residuals
+
+
+def solve_normal_equation(gram, sides, double epsilon):
+    cdef ptrdiff_t size = len(gram), count = sides.size
+    theta = empty(sides.shape)
+    cdef flr_normal_equation equation = flr_normal_equation(
+        doubles(gram, size * size), doubles(sides, count), size, count // max(size, 1), epsilon,
+        doubles(theta, count), False)
+    cdef Call call
+    begin(&call)
+    with nogil:
+        call.status = flr_solve_gram(&call.context, &equation)
+    end(&call, None)
+    return theta, equation.lossy
+
+
+# ---- Descent ----
+
+def gram_pays(Design design not None, ptrdiff_t steps):
+    return flr_gram_pays(&design.c, steps)
+
+
+def step_budget(Design design not None):
+    return flr_step_budget(&design.c)
+
+
+cdef c_bool report_steps(void *listener, ptrdiff_t steps) except 0 with gil:
+    (<object>listener)(steps)
+    return True
+
+
+def run_descent(Design design not None, double ridge, rules, bint on_gram, bint verify, listener):
+    cdef ptrdiff_t terms = design.c.model.terms, targets = design.c.model.targets
+    cdef flr_descent_options options
+    memset(&options, 0, sizeof(options))
+    options.ridge, options.on_gram, options.verify = ridge, on_gram, verify
+    options.learning_rate, options.max_iter = rules.learning_rate or 0, rules.max_iter
+    options.tol, options.cost_tol = rules.tol or 0, rules.cost_tol or 0
+    options.scaling = <flr_feature_scaling><int>SCALINGS.index(rules.scale)
+    options.keep_path, options.least_norm = rules.keep_path, rules.least_norm
+    if rules.starts is not None:
+        options.starts = doubles(rules.starts, targets * (terms + 1))
+    options.report, options.listener = report_steps, <void *>listener
+    cdef flr_descent descent
+    cdef flr_trajectory *found
+    cdef Call call
+    begin(&call)
+    try:
+        with nogil:
+            call.status = flr_descend(&call.context, &design.c, &options, &descent)
+        check(&call, design)
+        trajectories = []
+        for found in descent.trajectories[:targets]:
+            path = copy_doubles(found.path, (found.steps + 1, terms + 1)) if found.path else None
+            trajectories.append(
+                Trajectory(STOPS[found.stop], copy_doubles(found.costs, found.steps + 1), path))
+        return (keep_solution(&descent.solution, design.schema, None), trajectories,
+                copy_doubles(descent.means, terms), copy_doubles(descent.scales, terms),
+                descent.stable_rate)
+    finally:
+        flr_close(&call.context)
+
+
+# ---- Many fits ----
+
+cdef flr_fits view_fits(fits) except *:
+    cdef ptrdiff_t count = len(fits.rank)
+    return flr_fits(all_doubles(fits.theta), all_doubles(fits.stderr), all_doubles(fits.origin),
+                    all_doubles(fits.local), all_doubles(fits.r2), integers(fits.rank, count),
+                    integers(fits.rows, count), 0, 0)
+
+
+def fit_many(Design design not None, starts, double ridge, double condition_limit, window=None):
+    cdef ptrdiff_t groups = len(starts) - 1, count = design.c.rows if window else groups
+    cdef const int64_t *first = integers(starts, groups + 1)
+    cdef flr_model *model = &design.c.model
+    shape = count, model.targets, model.terms + 1
+    arrays = ManyFits(empty(shape), empty(shape), empty((count, model.features)), empty(shape),
+                      empty(shape[:2]), empty(count, np.int64), empty(count, np.int64), 0)
+    cdef flr_fits fits = view_fits(arrays)
+    fits.condition_limit = condition_limit
+    cdef flr_window span
+    span.length, span.least_span, span.least_rows = window or (0, 0, 0)
+    cdef Call call
+    begin(&call)
+    with nogil:
+        if span.length:
+            call.status = flr_fit_windows(&call.context, &design.c, first, groups, span, ridge, &fits)
+        else:
+            call.status = flr_fit_groups(&call.context, &design.c, first, groups, ridge, &fits)
+    end(&call, design)
+    warn_of_overflow(fits.theta, count * model.targets, model.terms + 1, design.schema)
+    return arrays._replace(ill_conditioned=fits.ill_conditioned)

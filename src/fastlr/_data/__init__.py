@@ -1,0 +1,1 @@
+"""The one door for input: a `Spec` and whatever the user holds become a checked `Design`."""

@@ -1,0 +1,120 @@
+"""Arguments that label each row, such as `clusters` and `groups`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from fastlr._data.arrays import is_tabular
+from fastlr._data.cells import Measured, as_coded, as_quantities
+from fastlr._data.frames import Table, one_column, open_table, resolve
+from fastlr._data.rows import present_rows
+from fastlr._errors import bad_type, bad_value
+from fastlr._fastlr import Design
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+class Labels(NamedTuple):
+    table: Table
+    keys: NDArray[Any]
+    """The distinct labels in sorted order. Those of several columns are tuples."""
+    codes: NDArray[np.int64]
+    """Each row's place among them, or -1 if its label is missing."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Of the columns, if they have any."""
+        names = tuple(self.table.getters)
+        numbered = len(names) > 1 and names == tuple(map(str, range(len(names))))
+        return names if self.table.named and not numbered else ()
+
+    def check(self, design: Design) -> None:
+        """Only a row that is absent may lack its label."""
+        table, missing = self.table, self.codes < 0
+        if table.rows != design.rows:
+            raise bad_value(f"X has {design.rows} rows but {table.argument} has {table.rows}.")
+        if design.drop_missing or not missing.any():
+            return
+        for span, present in present_rows(design):
+            missing[span] &= present
+        if missing[row := int(missing.argmax())]:
+            name = next(n for n in table.getters if as_coded(table.cells(n, True)).codes[row] < 0)
+            raise bad_value(
+                f"{table.place(name)} has a missing label in row {row}. "
+                f'A fit with missing="drop" leaves such rows out.'
+            )
+
+    def series(self) -> tuple[Any, ...]:
+        """The keys as series of their columns' own types, or nothing if those were arrays."""
+        columns = [get() for get in self.table.getters.values()]
+        if not self.table.named or not all(map(is_tabular, columns)):
+            return ()
+        import narwhals.stable.v2 as nw
+
+        rows = np.empty(len(self.keys) + 1, np.int64)
+        rows[self.codes] = np.arange(len(self.codes))
+        columns = [nw.from_native(each, series_only=True, pass_through=True) for each in columns]
+        if not all(isinstance(column, nw.Series) for column in columns):
+            return ()
+        return tuple(nw.maybe_reset_index(column[rows[:-1]]).to_native() for column in columns)
+
+
+def open_labels(labels: Any, argument: str, X: Any) -> Table:
+    """`labels` is a name, several names, a series, a table, an array, or a list of columns."""
+    table = resolve(labels, argument, X)
+    return table if isinstance(table, Table) else _from_array(labels, argument)
+
+
+def _from_array(labels: Any, argument: str) -> Table:
+    if not hasattr(labels, "__len__"):
+        raise bad_type(f"{argument} needs a label for each row, not {labels!r:.40}.")
+    if isinstance(labels, list | tuple) and labels and _is_column(labels[0]):
+        return open_table(dict(enumerate(labels)), argument)
+    if isinstance(labels, list | tuple) and labels and isinstance(labels[0], list | tuple):
+        labels = np.array(labels, object)
+    if getattr(labels, "ndim", 1) == 2:
+        return open_table(dict(enumerate(labels.T)), argument)
+    return one_column(labels, argument)
+
+
+def _is_column(value: Any) -> bool:
+    return getattr(value, "ndim", 0) > 0 or is_tabular(value)
+
+
+def encode_labels(table: Table) -> Labels:
+    if not table.getters:
+        raise bad_value(f"{table.argument} has no columns.")
+    columns = [_sorted_codes(table, name) for name in table.getters]
+    if len(columns) == 1:
+        return Labels(table, *columns[0])
+    held = np.logical_and.reduce([column >= 0 for _, column in columns])
+    joint = columns[0][1][held]
+    for values, column in columns[1:]:
+        pairs = joint * len(values) + column[held]
+        _, firsts, joint = np.unique(pairs, return_index=True, return_inverse=True)
+    parts = [values[column[held][firsts]] for values, column in columns]
+    parts = [part if part.dtype.kind in "Mm" else part.astype(object) for part in parts]
+    codes = np.full(table.rows, -1, np.int64)
+    codes[held] = joint
+    return Labels(table, np.fromiter(zip(*parts, strict=True), object, len(firsts)), codes)
+
+
+def _sorted_codes(labels: Table, name: str) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    cells = labels.cells(name, as_labels=True)
+    codes, values, *_ = as_coded(cells)
+    if isinstance(cells, Measured):
+        return values, codes.astype(np.int64, copy=False)
+    keys = as_quantities(values)[0]
+    if keys is None or (keys.dtype.kind == "f" and (abs(keys) >= 2**53).any()):
+        keys = np.fromiter(values, object, len(values))
+    used = np.flatnonzero(np.bincount(codes[codes >= 0], minlength=len(keys)))
+    try:
+        order = used[np.argsort(keys[used], kind="stable")]
+    except TypeError as error:
+        raise bad_type(f"{labels.place(name)} has labels that do not sort: {error}.") from None
+    ranks = np.full(len(keys) + 1, -1, np.int64)
+    ranks[order] = np.arange(len(order))
+    return keys[order], ranks[codes]

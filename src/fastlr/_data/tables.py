@@ -1,0 +1,289 @@
+"""Designs from tables and series. Columns stay where they lie, and a category is its codes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from fastlr._data import levels, mistakes
+from fastlr._data.arrays import (
+    is_tabular,
+    read_by_position,
+    read_columns,
+    read_targets,
+    read_weights,
+    width_of,
+)
+from fastlr._data.blocks import LevelCounts, Sides, count_levels, feature_blocks
+from fastlr._data.cells import (
+    Cells,
+    Coded,
+    Measured,
+    Piece,
+    are_equal,
+    as_coded,
+    as_measured,
+    recode,
+)
+from fastlr._data.frames import (
+    UNNAMED,
+    Table,
+    one_column,
+    open_table,
+    reserve,
+    resolve,
+)
+from fastlr._data.labels import encode_labels, open_labels
+from fastlr._data.spec import Spec
+from fastlr._data.terms import array_schema
+from fastlr._errors import NoRowsError, bad_type, bad_value, listing
+from fastlr._fastlr import Design
+from fastlr._types import Column, Columns, Level, Schema
+
+# What Arrow and Polars, pandas and DuckDB call a column of a CSV file that has no name.
+_NAMELESS = re.compile(r"\s*|Unnamed: \d+(\.\d+)?|(?P<duckdb>column0+)")
+# In a shorter batch, a feature may well equal y by chance.
+_FEWEST_COPIED = 20
+
+
+def read_table(
+    X: Any, spec: Spec, batch: bool = False, known: Schema | None = None, as_given: bool = False
+) -> Design:
+    """`read` and `read_batch`, where any argument is tabular, names a column or labels the rows."""
+    X, y, sides = _open(X, spec, known)
+    features, chosen, degree = spec.features, spec.categories or {}, spec.degree
+    if not isinstance(X, Table):
+        if features is not None or spec.categories is not None:
+            option = "categories" if features is None else "features"
+            raise bad_type(f"{option} names columns, but X is not a table.")
+        columns = read_columns(X, "X")
+        return sides.design(columns, array_schema(width_of(columns), degree))
+
+    before = {column.name: column for column in known.columns} if known else {}
+    names = _feature_names(X, y, features, chosen)
+    X.require(list(before), "earlier batches have")
+    if not X.rows:
+        raise NoRowsError("X has no rows.")
+    names = list(dict.fromkeys([*before, *names]))
+    cells = {name: _read_feature(X, name, before.get(name), chosen) for name in names}
+    if features is None and not X.flat:
+        free = {n: column for n, column in cells.items() if n not in before and n not in chosen}
+        spare = [name for name, column in free.items() if _are_row_numbers(X, name, column)]
+        spare += [] if as_given else _copies(free, y, sides.y, batch, len(names) - len(spare))
+        X = X._replace(reserved=(*X.reserved, *spare))
+        cells = {name: column for name, column in cells.items() if name not in spare}
+    if not (names := list(cells)):
+        others = f" besides {listing(X.reserved)}" if X.reserved else ""
+        raise bad_value(f"X has no columns{others}." if features is None else "features is empty.")
+    if before and (new := names[len(before) :]):
+        raise bad_value(
+            f"X has the column {listing(new)}, which earlier batches lack or left out. "
+            f"Name the columns to use in features."
+        )
+    if (
+        spec.missing == "drop"
+        and not batch
+        and (blank := [name for name in names if cells[name].blank])
+    ):
+        raise NoRowsError(f"No rows are left: X has no values in {listing(blank)}.")
+    counts = count_levels(cells, sides)
+    found = [_describe(name, cells[name], counts.get(name), chosen, batch) for name in names]
+    if before:
+        found = [levels.unite_column(before[column.name], column) for column in found]
+    # A category without a level is in no row that is present. The core will say why.
+    found = [c._replace(levels=("",)) if c.kind == "labels" and not c.levels else c for c in found]
+    schema = known if known and tuple(found) == known.columns else None
+    schema = schema or levels.table_schema(found, degree)
+    if batch:
+        schema = schema._replace(counts={name: tally.by_name for name, tally in counts.items()})
+    else:
+        schema = levels.settle(schema, spec.intercept)
+    blocks = feature_blocks(schema.columns, cells, counts, "categories does not list")
+    if not X.named and found[0].kind == "numbers":
+        schema = array_schema(1, degree)
+    return sides.design(blocks, schema)
+
+
+def read_table_like(X: Any, spec: Spec, schema: Schema) -> Design:
+    """`read_like`, where any argument is tabular, names a column or labels the rows."""
+    names = [column.name for column in schema.columns]
+    if _is_row(X, names):
+        X = dict(zip(X.index, X, strict=True))
+    elif len(names) == 1 and schema.columns[0].kind != "numbers" and _is_vector(X):
+        X = one_column(X, "X")
+    X, _, sides = _open(X, spec, schema)
+    if isinstance(X, Table) and not X.named and len(names) == 1:
+        X = X._replace(getters=dict(zip(names, X.getters.values(), strict=True)))
+    elif isinstance(X, Table) and X.flat and len(names) != 1 and X.rows == schema.width > 1:
+        if names and X.pandas_index is not None and X.pandas_index.dtype.kind not in "iu":
+            open_table(dict.fromkeys(X.pandas_index), "X").require(names, "the fit needs")
+        X = np.asarray(next(iter(X.getters.values()))())
+    if not isinstance(X, Table):
+        if labelled := [column.name for column in schema.columns if column.kind == "labels"]:
+            raise bad_type(
+                f"The fit has the category {listing(labelled)}, so X must be a table or a dict of "
+                f"columns, not {type(X).__name__}."
+            )
+        return sides.design(read_by_position(schema, X), schema)
+    if not names:
+        names = X.unclaimed()
+        if len(names) != schema.width:
+            raise bad_value(f"X has {len(names)} columns, but the fit has {schema.width}.")
+        columns = [Column(name) for name in names]
+        schema = schema._replace(labels=tuple(names) if X.named else None)
+    else:
+        X.require(names, "the fit needs")
+        columns = list(schema.columns)
+    cells = {column.name: _read_feature(X, column.name, column, {}) for column in columns}
+    counts = count_levels(cells, sides)
+    blocks = feature_blocks(columns, cells, counts, "the fit has not seen")
+    return sides.design(blocks or np.empty((X.rows, 0)), schema)
+
+
+def _is_row(X: Any, names: Sequence[str]) -> bool:
+    """Whether X is a pandas series that is indexed by these columns, as `frame.iloc[0]` is."""
+    if not (names and hasattr(X, "iloc") and X.ndim == 1) or X.index.dtype.kind in "iu":
+        return False
+    return [str(X.name)] != names and all(name in X.index for name in names)
+
+
+def _is_vector(X: Any) -> bool:
+    return isinstance(X, list | np.ndarray) and np.ndim(X) == 1
+
+
+def _open(X: Any, spec: Spec, known: Schema | None) -> tuple[Any, Any, Sides]:
+    """X with the columns of the other roles set aside, y if it is a table, and those roles read."""
+    X = open_table(X, "X") if is_tabular(X) else X
+    y, weights = resolve(spec.y, "y", X), resolve(spec.weights, "weights", X)
+    tables = {name: open_labels(given, name, X) for name, given in (spec.labels or {}).items()}
+    X = reserve(X, y, weights, *tables.values())
+    if known and isinstance(y, Table) and set(y.getters) == set(known.targets):
+        y = y._replace(getters={name: y.getters[name] for name in known.targets})
+    targets = read_targets(y, _read_side)
+    names = [tuple(t.getters) if isinstance(t, Table) and t.named else () for t in (y, weights)]
+    weights = None if weights is None else read_weights(weights, _read_side)
+    labels = {name: encode_labels(table) for name, table in tables.items()}
+    return X, y, Sides(targets, weights, labels, spec, names[0], next(iter(names[1]), None))
+
+
+def _read_side(given: Any, argument: str) -> Columns:
+    if not isinstance(given, Table):
+        return read_columns(given, argument)
+    return [
+        block if given.flat else block._replace(values=block.values[:, None])
+        for name in given.getters
+        for block in _quantities(given, name, given.cells(name), "numbers").blocks()
+    ]
+
+
+def _feature_names(X: Table, y: Any, features: Any, chosen: Mapping[str, Any]) -> list[str]:
+    """A column that `features` or `categories` names is a feature, whatever other role it has."""
+    X.require(list(chosen), "categories names")
+    X.require(features or (), "features names")
+    option, named = ("categories", chosen) if features is None else ("features", features)
+    if isinstance(y, Table) and (both := [name for name in named if name in y.reserved]):
+        raise bad_value(f"{listing(both)} is named both in y and in {option}.")
+    if features is not None:
+        return list(features)
+    wanted = {*X.unclaimed(), *chosen}
+    return [name for name in X.getters if name in wanted]
+
+
+def _are_row_numbers(X: Table, name: str, cells: Cells) -> bool:
+    """Whether a column has no name in its file, and holds distinct integers if anything."""
+    nameless = _NAMELESS.fullmatch(name)
+    # Without a header, DuckDB numbers all the columns so.
+    if not nameless or (nameless["duckdb"] and f"{name[:-1]}1" in X.getters):
+        return False
+    if not isinstance(cells, Measured) or cells.kind != "numbers":
+        return cells.blank
+    codes, values, *_ = as_coded(cells)
+    return len(values) == (codes >= 0).sum() and bool((values == values.round()).all())
+
+
+def _copies(cells: Mapping[str, Cells], y: Any, read: Any, batch: bool, width: int) -> list[str]:
+    """The columns that y repeats, as in fit(table, table["y"]), which would fit y to itself."""
+    if isinstance(y, Table) and y.named:
+        return [n for n in y.getters if n in cells and are_equal(cells[n], y.cells(n))]
+    if isinstance(read, np.ndarray) and read.ndim == 1:
+        y = one_column(read, "y")
+    if not isinstance(y, Table) or width == 1 or (batch and y.rows < _FEWEST_COPIED):
+        return []
+    target = y.cells(UNNAMED)
+    copies = [name for name in cells if are_equal(cells[name], target)]
+    return copies if copies and len(as_coded(target).values) > 1 else []
+
+
+def _read_feature(X: Table, name: str, known: Column | None, chosen: Mapping[str, Any]) -> Cells:
+    """Quantities, or else labels whose values are levels."""
+    cells = X.cells(name, known.kind == "labels" if known else name in chosen)
+    if known and known.kind != "labels":
+        measured = _quantities(X, name, cells, known.kind)
+        if measured.kind == known.kind:
+            return measured
+        if measured.blank:
+            return _blank_like(known, X.rows)
+        raise bad_type(f"{X.place(name)} holds {measured.kind}, but it held {known.kind}.")
+    if isinstance(cells, Measured) and not known and name not in chosen:
+        return cells
+    coded = as_coded(cells)
+    listed = known.levels if known else chosen.get(name) or ()
+    values = levels.named_as(listed, levels.as_levels(coded.values), name)
+    # Some readers give an empty field as null and others as empty text.
+    blanks = {level for level in values if levels.is_blank(level) and level not in listed}
+    distinct = {v: i for i, v in enumerate(dict.fromkeys(v for v in values if v not in blanks))}
+    if len(distinct) < len(values):
+        coded = coded._replace(codes=recode(coded.codes, [distinct.get(v, -1) for v in values]))
+    return coded._replace(values=list(distinct))
+
+
+def _blank_like(column: Column, rows: int) -> Measured:
+    """Readers give a column without values whatever type they like."""
+    dtype = {"numbers": "f8", "durations": "m8[s]"}.get(column.kind, "M8[s]")
+    piece = Piece(np.zeros(rows, dtype), np.ones(rows, bool))
+    return Measured([piece], column.kind == "dates with a time zone")
+
+
+def _quantities(table: Table, name: str, cells: Cells, needed: str) -> Measured:
+    measured = as_measured(cells)
+    if measured is None:
+        assert isinstance(cells, Coded)
+        odd = [code for code, value in enumerate(cells.values) if not mistakes.is_number(value)]
+        held = np.isin(cells.codes, odd) if odd else cells.codes >= 0
+        row = int(np.argmax(held))
+        raise bad_type(
+            f"{table.place(name)} has {cells.values[cells.codes[row]]!r:.40} in row {row}, "
+            f"where {needed} are needed."
+        )
+    return measured
+
+
+def _describe(
+    name: str,
+    cells: Cells,
+    tally: LevelCounts | None,
+    chosen: Mapping[str, tuple[Level, ...] | None],
+    batch: bool,
+) -> Column:
+    if isinstance(cells, Measured):
+        return Column(name, cells.kind)
+    if listed := chosen.get(name):
+        return Column(name, "labels", listed, declared=listed, origin="option")
+    assert tally is not None
+    declared = tuple(cells.values) if cells.declared else ()
+    column = Column(
+        name,
+        "labels",
+        tuple(compress(cells.values, tally.counts)),
+        declared=() if declared == levels.in_order(declared) else declared,
+        origin="option" if name in chosen else "type" if cells.categorical else "text",
+    )
+    if batch:
+        mistakes.check_batch(column, tally.by_name)
+    else:
+        mistakes.check_whole(column, tally.by_name.total(), tally.by_name)
+    return column

@@ -1,0 +1,21 @@
+"""All that `fastlr.dask`, the estimators and the plots may use beyond the public names."""
+
+from fastlr._data.frames import as_names, open_partition, unordered_categories
+from fastlr._data.numbers import as_numbers
+from fastlr._data.spec import Spec
+from fastlr._errors import reading
+from fastlr._extras import require
+from fastlr._inference.diagnosis import expecting_dependencies
+from fastlr._models.tally import Tally
+
+__all__ = [
+    "Spec",
+    "Tally",
+    "as_names",
+    "as_numbers",
+    "expecting_dependencies",
+    "open_partition",
+    "reading",
+    "require",
+    "unordered_categories",
+]

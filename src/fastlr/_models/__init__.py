@@ -1,0 +1,1 @@
+"""The fitting functions, a file for each way to fit."""

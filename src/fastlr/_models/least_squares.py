@@ -1,0 +1,157 @@
+"""Least squares in one call."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fastlr._data.reading import check_system, read
+from fastlr._data.spec import Spec
+from fastlr._data.stacks import is_stack
+from fastlr._errors import ConvergenceError
+from fastlr._fastlr import LARGEST_SYSTEM, Design, fit_design, plan, step_budget
+from fastlr._inference.diagnosis import expecting_dependencies, warn_of_rank
+from fastlr._inference.uncertainty import estimate_robust
+from fastlr._models.descent import descend
+from fastlr._models.many import fit_stack
+from fastlr._options import read_choice
+from fastlr._results.fit import Fit
+from fastlr._types import Floats, Route, Rules
+
+
+def fit(
+    X: Any,
+    y: Any,
+    *,
+    weights: Any = None,
+    intercept: bool = True,
+    ridge: float = 0.0,
+    degree: int = 1,
+    missing: str = "raise",
+    features: Any = None,
+    categories: Any = None,
+    solver: str = "auto",
+    cov: str = "classic",
+    clusters: Any = None,
+) -> Fit:
+    """Fit a linear model by least squares, in as much precision as the data needs.
+
+    Parameters
+    ----------
+    X : array_like, sparse array or table of shape (m, n) or (m,)
+        Real, integer or boolean, in any memory layout. It is neither copied nor changed.
+    y : array_like of shape (m,) or (m, k), or column names
+    weights : array_like of shape (m,) or a column name, optional
+        Precision weights. A row of weight zero is absent, whatever it holds.
+    intercept : bool, default True
+    ridge : float, default 0.0
+        Adds ``ridge * sum(coef**2)`` to the sum of squares. The intercept is not penalised.
+    degree : int, default 1
+        Fit all powers and interactions of the features up to this degree.
+    missing : {"raise", "drop"}, default "raise"
+        What to do with a row that has a NaN, a null or a masked value. Infinity is always refused.
+    features : list of column names, optional
+        The columns of a table to use. By default, all that no other argument names, and
+        that y does not repeat in name and values, as ``table["price"]`` would.
+    categories : list of column names or dict, optional
+        Columns to read as categories, whatever they hold. A dict lists their levels, base first.
+    solver : {"auto", "normal", "gd"}, default "auto"
+        The normal equation, or descent, which gives a `Descent` with the same coefficients.
+        "auto" takes descent when both the rows and the terms number more than 10,000, and falls
+        back on the normal equation if descent cannot vouch for its result.
+    cov : {"classic", "HC0", "HC1", "HC2", "HC3", "cluster"}, default "classic"
+        The covariance behind `Fit.stderr`, `Fit.summary` and `Fit.interval`. The HC kinds allow
+        the noise to differ in size between rows, and "cluster" also allows it to be correlated
+        within a cluster. They read the data again, and need the normal equation with
+        no ridge.
+    clusters : array_like of shape (m,) or a column name, optional
+        The label of each row's cluster, for ``cov="cluster"``.
+
+    Returns
+    -------
+    Fit
+
+    Raises
+    ------
+    ConvergenceError
+        If descent does not reach the minimum.
+
+    Warns
+    -----
+    RankWarning
+        Without a ridge, if columns are dependent or nearly so. Where they are dependent, `coef`
+        is the solution of least norm.
+
+    Examples
+    --------
+    >>> fastlr.fit([[0, 0], [1, 0], [0, 1], [1, 1]], [1, 3, 4, 6]).theta
+    array([1., 2., 3.])
+    """
+    spec = Spec(
+        y,
+        weights,
+        intercept=intercept,
+        ridge=ridge,
+        degree=degree,
+        missing=missing,
+        features=features,
+        categories=categories,
+        cov=cov,
+        labels=None if clusters is None else {"clusters": clusters},
+    )
+    solver = read_choice("solver", solver, ("auto", "normal", "gd"))
+    if solver == "gd" and spec.cov != "classic":
+        raise ValueError(f'cov={cov!r} needs solver="normal", but this fit would use descent.')
+    return _fit(read(X, spec), spec, solver)
+
+
+def solve(X: Any, y: Any, *, weights: Any = None, ridge: float = 0.0) -> Floats:
+    """The coefficients alone, for X exactly as given, with the accuracy and least norm of `fit`.
+
+    It adds no intercept and gives no `RankWarning`.
+
+    Parameters
+    ----------
+    X : array_like or sparse array of shape (m, n); or a stack of shape (g, m, n)
+    y : array_like of shape (m,) or (m, k); or, with a stack, (g, m) or (g, m, k)
+    weights : array_like of shape (m,), or with a stack (g, m), optional
+    ridge : float, default 0.0
+
+    Returns
+    -------
+    ndarray of shape (n,) or (n, k); for a stack, (g, n) or (g, n, k)
+
+    Examples
+    --------
+    >>> fastlr.solve([[1, 0], [1, 1], [1, 2]], [1, 3, 5])
+    array([1., 2.])
+    """
+    spec = Spec(y, weights, intercept=False, ridge=ridge)
+    if is_stack(X):
+        design, arrays, _ = fit_stack(X, spec)
+        coef = arrays.theta[:, :, 1:]
+        return np.array(coef[:, 0] if design.single_target else coef.swapaxes(1, 2), order="C")
+    with expecting_dependencies():
+        return np.array(_fit(read(X, spec, as_given=True), spec, "auto").coef, order="C")
+
+
+def _iterates(design: Design) -> bool:
+    return plan(design, True) is Route.ITERATION
+
+
+def _fit(design: Design, spec: Spec, solver: str) -> Fit:
+    size, ridge = min(design.rows, design.terms), spec.ridge
+    if solver == "gd" or (solver == "auto" and spec.cov == "classic" and _iterates(design)):
+        may_fall_back = solver == "auto" and size <= LARGEST_SYSTEM
+        budget = step_budget(design) if may_fall_back else None
+        try:
+            return descend(design, ridge, Rules(least_norm=True), budget=budget)
+        except ConvergenceError:
+            if not may_fall_back:
+                raise
+    check_system(size, ' solver="gd" has no such limit.')
+    solution = fit_design(design, ridge)
+    warn_of_rank(solution, ridge)
+    robust = None if spec.cov == "classic" else estimate_robust(design, solution, spec.cov)
+    return Fit(solution, design.single_target, design.drop_missing, ridge, robust)

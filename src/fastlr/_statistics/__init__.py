@@ -1,1 +1,0 @@
-"""Standard errors, intervals and the summary table. Nothing here runs until asked for."""
