@@ -21,7 +21,7 @@ test: .venv-test/installed
 	$(PYTEST)
 
 # narwhals reaches into the table libraries, so its oldest must also suit their newest.
-test-oldest: .venv-oldest/installed .venv-test/installed build/oldest-narwhals
+test-oldest: .venv-oldest/installed build/oldest-narwhals
 	.venv-oldest/bin/python $(RUN_TESTS)
 	PYTHONPATH=$(CURDIR)/build/oldest-narwhals $(PYTEST) -k "table or frame or duckdb"
 
@@ -117,16 +117,21 @@ check-windows: build/windows/tests/c/checks
 
 .venv-demo/installed: REQUIREMENTS = ".[sklearn]"
 .venv-test/installed: REQUIREMENTS = ".[test]"
-.venv-oldest/installed: REQUIREMENTS = ".[test]" --constraint build/floors.txt
-.venv-oldest/installed: override PYTHON = $(OLDEST_PYTHON)
 .venv-tools/installed: REQUIREMENTS = -r .ci/tools.txt
 .venv-demo/installed .venv-test/installed: $(SOURCES)
-.venv-oldest/installed: $(SOURCES) build/floors.txt
 .venv-tools/installed: .ci/tools.txt
 
 .venv-%/installed:
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
 	SKBUILD_BUILD_DIR=build/package $(@D)/bin/$(INSTALL) $(REQUIREMENTS)
+	@touch $@
+
+# The extension is not compiled again: one build serves every version of Python.
+.venv-oldest/installed: .venv-test/installed build/floors.txt
+	test -x $(@D)/bin/pip || $(OLDEST_PYTHON) -m venv $(@D)
+	SKBUILD_WHEEL_CMAKE=false SKBUILD_WHEEL_PY_API=py3 \
+	$(@D)/bin/$(INSTALL) --constraint build/floors.txt ".[test]"
+	cp -R .venv-test/lib/*/site-packages/fastlr $(@D)/lib/*/site-packages
 	@touch $@
 
 build/floors.txt: pyproject.toml .ci/floors.py
