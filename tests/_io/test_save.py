@@ -303,7 +303,7 @@ def test_no_state_gets_further_than_a_clear_error(case):
     assert refused > 300
 
 
-# The files in tests/format1 were saved from these. They stay as they are, whatever the format.
+# The files in format1/ were saved from these. They stay as they are, whatever the format.
 SALES = {
     "size": [1, 2, 3, 4, 5, 6, 7, None],
     "town": ["b", "a", "b", "a", "b", "a", "b", "a"],
