@@ -11,15 +11,29 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from fastlr.bench import _accuracy, _cli, _jobs, _problems, _reference, _speed, _sweep, _timing
+from fastlr.bench import (
+    _accuracy,
+    _cli,
+    _draws,
+    _jobs,
+    _problems,
+    _reference,
+    _ridge_problems,
+    _speed,
+    _survey,
+    _sweep,
+    _timing,
+)
 from fastlr.bench import _contenders as contenders
+from fastlr.bench._refinement import refined_coef
 from fastlr.bench._report import duration, markdown, ratio
 
 LIMITS = (1e10, 1e11)
 
 
 def tiny(job):
-    return replace(job, shape=(min(job.shape[0], 1000), min(job.shape[1], 6)))
+    most = (1000, 6, 5) if job.shape[0] >= job.shape[1] else (12, 30)
+    return replace(job, shape=tuple(map(min, job.shape, most)))
 
 
 def cells(output):
@@ -82,13 +96,15 @@ def test_correct_digits(found, digits):
 
 @pytest.mark.parametrize("job", _jobs.JOBS, ids=lambda job: job.name)
 def test_every_contender_solves_the_job_that_it_is_timed_on(job):
+    if "a strength each" in job.name:  # `fit` takes one strength, so only the peer can run.
+        job = replace(job, contenders=job.contenders[1:], goals={})
     results = _speed.run_job(tiny(job), LIMITS, budget=0)
     assert [r.contender for r in results] == [c.name for c in job.contenders]
     for contender, result in zip(job.contenders, results, strict=True):
         ours = result.contender == "fastlr"
         if result.note.endswith("is not installed"):
             continue
-        if not ours and ("cond" in job.name or "duplicate" in job.name):
+        if not ours and any(word in job.name for word in ("cond", "duplicate", "timestamp")):
             continue  # Peers may get these wrong: that is what the jobs show.
         assert result.seconds is not None, result
         if contender.judge:
@@ -172,6 +188,8 @@ def test_only_takes_shapes_as_they_are_typed():
     ("arguments", "message"),
     [
         (["--only", "nothing"], "no job matches 'nothing'"),
+        (["--seed", "1"], "needs --survey"),
+        (["--survey", "--seed", "-1"], "from 0 up"),
         (["--only", "("], "not a regular expression"),
         (["--chart", "chart.bmp"], "must end in .svg or .png"),
         (["--json", "no/such/directory.json"], "cannot write"),
@@ -232,6 +250,117 @@ def test_sweep_mode(monkeypatch, tmp_path, capsys):
     assert [row[0] for row in rows] == ["40 × 1", "40 × 2", "40 × 3", "10 × 8", "50 × 8"]
     assert len(header) == 5
     assert all(all(row) for row in rows)
+
+
+def test_only_takes_a_group():
+    assert _speed.select("awkward", full=False) == _jobs.AWKWARD
+
+
+def rational_coef(X, y, ridge):
+    X, y = (np.frompyfunc(Fraction, 1, 1)(values) for values in (X, y))
+    wide = X.shape[0] < X.shape[1]
+    gram = X @ X.T if wide else X.T @ X
+    system = np.c_[gram + Fraction(ridge) * np.eye(len(gram), dtype=object), y if wide else X.T @ y]
+    for k in range(len(system)):
+        row = system[k] / system[k, k]
+        system -= np.outer(system[:, k], row)
+        system[k] = row
+    return (X.T @ system[:, -1] if wide else system[:, -1]).astype(float)
+
+
+@pytest.mark.parametrize("ridge", [0, 1e-9, 0.01])
+@pytest.mark.parametrize("shape", [(200, 6), (8, 8), (6, 40)])
+def test_the_refined_reference_agrees_with_exact_arithmetic(shape, ridge):
+    p = _ridge_problems.planted(*shape, cond=1e6, ridge=ridge)
+    assert np.linalg.cond(p.X) == pytest.approx(1e6)
+    assert p.digits(rational_coef(p.X, p.y, ridge), intercept=False) > 14.5
+
+
+@pytest.mark.parametrize("shape", [(40, 8), (8, 40)])
+def test_the_refined_reference_takes_sparse_data(shape):
+    p = _ridge_problems.word_counts(*shape, ridge=0.1)
+    [coef] = refined_coef(p.X, p.y[None], np.array([0.1]))
+    assert _reference.correct_digits(coef, rational_coef(p.X.toarray(), p.y, 0.1)) > 14.5
+
+
+def test_the_last_target_is_judged_too():
+    p = _ridge_problems.planted(30, 3, 7)
+    coef = np.linalg.pinv(p.X) @ p.y
+    assert p.digits(coef, intercept=False) > 13
+    coef[:, -1] *= 1.001
+    assert p.digits(coef, intercept=False) < 4
+
+
+def test_the_survey_draws_what_it_says():
+    assert _survey.draws(1) == _survey.draws(1) != _survey.draws(2)
+    dense = [d for seed in range(10) for d in _survey.draws(seed) if not d.words]
+    assert len(dense) >= 800
+    assert all(20 <= d.rows <= 500_000 and 2 <= d.columns <= 2_000 for d in dense)
+    assert all(d.multiplications <= 4e9 and d.rows * (d.columns + d.targets) <= 2e7 for d in dense)
+    assert {d.cond for d in dense if d.dtype == "float32"} == {1, 30, 1e3}
+    traits = [(d.dtype == "float32", d.ridge > 0, d.order == "F", d.targets == 1) for d in dense]
+    assert np.mean(traits, axis=0) == pytest.approx([1 / 3, 1 / 3, 1 / 2, 0.6], abs=0.1)
+
+
+@pytest.mark.parametrize("ridge", [0, 0.01])
+@pytest.mark.parametrize("shape", [(30, 4), (4, 30)])
+@pytest.mark.parametrize(
+    "traits", [{}, {"targets": 50, "order": "F"}, {"dtype": "float32"}, {"words": 200}], ids=str
+)
+def test_every_peer_of_the_survey_solves_its_problem(shape, ridge, traits):
+    draw = _draws.Draw(*shape, seed=0, ridge=ridge, cond=3, **traits)
+    problem = draw.make()
+    for peer in _survey.peers(draw):
+        coef = peer.prepare(problem)()
+        single = draw.dtype == "float32" and "float64" not in peer.name
+        assert coef.dtype == ("float32" if single else "float64")
+        assert peer.judge(problem, coef) > (4 if single else 10), peer.name
+
+
+def test_the_peer_keeps_its_digits_or_is_the_most_accurate():
+    rough, good, close, slow = (
+        _survey.Run("", *pair) for pair in [(0.1, 6), (1, 10), (2, 11), (60, 12)]
+    )
+    assert _survey.shortlist([rough, good, close, slow], 10) == [good, close]
+    assert _survey.shortlist([rough, good, close, slow], 13) == [slow]
+
+
+def test_the_survey_reports_dense_and_sparse_apart():
+    def case(speedup, words=0):
+        draw = _draws.Draw(20, 2, 0, 0, words=words)
+        return _survey.Case(draw, _survey.Run("SVD", speedup, 11), _survey.Run("fastlr", 1, 14))
+
+    text = _survey.report([case(8), case(0.95), case(0.25), case(4), case(100, words=9)])
+    assert "Dense: 4 problems. Ahead on 50%, ahead or level (0.9× or more) on 75%." in text
+    assert "Geometric mean 1.66×, worst 0.25×." in text
+    assert "Sparse: 1 problems. Ahead on 100%" in text
+    assert cells(text)[2] == ["20 × 2, κ = 1", "1 s", "14.0", "SVD", "250 ms", "11.0", "4× slower"]
+
+
+@pytest.fixture
+def _tiny_survey(monkeypatch):
+    draws = [_draws.Draw(30, 4, 0, 0, cond=1e6), _draws.Draw(10, 30, 0, 1.0, words=9)]
+    monkeypatch.setattr(_survey, "draws", {7: draws}.get)
+    monkeypatch.setattr(_survey, "BUDGET", 0)
+
+
+@pytest.mark.usefixtures("_tiny_survey")
+def test_survey_mode(tmp_path):
+    files = "--json", tmp_path / "r.json", "--chart", tmp_path / "c.svg"
+    assert bench("--survey", "--seed", 7, *files) == 0
+    dense, sparse = json.loads((tmp_path / "r.json").read_text())["results"]
+    assert dense["peer"]["name"] in ("SVD", "np.linalg.lstsq", "pivoted QR")
+    assert min(dense["ours"]["digits"], sparse["ours"]["digits"]) >= 12
+    assert "Sparse: ahead on" in (tmp_path / "c.svg").read_text(encoding="utf-8")
+
+
+@pytest.mark.usefixtures("_tiny_survey")
+def test_a_failure_in_the_survey_is_a_loss_and_sets_the_status(monkeypatch, capsys):
+    monkeypatch.setattr("fastlr.fit", lambda *data, **options: 1 / 0)
+    assert bench("--survey", "--seed", 7) == 1
+    output = capsys.readouterr().out
+    assert "Ahead on 0%" in output
+    assert "ZeroDivisionError" in output
 
 
 def test_the_command_sheds_a_setting_that_would_slow_numpy(tmp_path):

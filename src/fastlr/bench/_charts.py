@@ -1,4 +1,4 @@
-"""The three pictures: speed beside accuracy, accuracy against condition, and the sweep."""
+"""The pictures: speed beside accuracy, accuracy against condition, the sweep and the survey."""
 
 from collections import defaultdict
 from typing import Any
@@ -10,6 +10,7 @@ from ._jobs import JOBS
 from ._reference import MOST_DIGITS
 from ._report import duration, ratio
 from ._speed import Result
+from ._survey import LEVEL, Case, parts
 from ._sweep import Point
 
 OURS, PEER = "#0b63ce", "#aab2bd"
@@ -100,4 +101,25 @@ def sweep(points: list[Point]) -> Any:
     chart.axes[0].yaxis.set_major_formatter("{x:g}×")
     chart.axes[0].legend(frameon=False)
     chart.suptitle("Speed-up of fit over the normal equation in NumPy (a cross marks a cliff)")
+    return chart
+
+
+def survey(cases: list[Case]) -> Any:
+    chart, found = figure(10), parts(cases)
+    [grid] = chart.subplots(1, len(found), sharey=True, squeeze=False)
+    for axes, (title, part) in zip(grid, found.items(), strict=True):
+        solved = [c for c in part if c.ours]
+        axes.scatter(
+            [c.peer.seconds for c in solved],
+            [c.speedup for c in solved],
+            color=[OURS if c.speedup >= LEVEL else PEER_LINES[1] for c in solved],
+        )
+        axes.axhline(1, color="black", linewidth=0.8)
+        ahead = sum(c.speedup > 1 for c in part)
+        axes.set(title=f"{title}: ahead on {ahead} of {len(part)}", xlabel="The peer's seconds")
+        axes.set(xscale="log", yscale="log")
+        axes.spines[["top", "right"]].set_visible(False)
+    grid[0].set_yscale("log", base=2)
+    grid[0].yaxis.set_major_formatter("{x:.3g}×")
+    chart.suptitle("Speed-up of fit over the best hand-written solver, on random problems")
     return chart

@@ -13,13 +13,13 @@ import re
 import sys
 from collections.abc import Iterator
 from dataclasses import asdict
-from importlib import metadata
+from importlib import metadata, util
 from pathlib import Path
 from typing import Any
 
 import fastlr
 
-from . import _accuracy, _charts, _speed, _sweep
+from . import _accuracy, _charts, _speed, _survey, _sweep
 from ._report import progress
 
 PEERS = ["numpy", "scipy", "scikit-learn", "scikit-learn-intelex", "statsmodels", "polars-ols"]
@@ -30,14 +30,20 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m fastlr.bench", description=__doc__)
     add, add_mode = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
     add("--full", action="store_true", help="every job (minutes, 12 GB), or every width of --sweep")
-    add_mode("--only", metavar="PATTERN", help="the jobs that match, such as 'x32$|gradient'")
+    add_mode("--only", metavar="PATTERN", help="matching jobs, such as 'x32$', or 'awkward'")
     add_mode("--accuracy", action="store_true", help="correct digits against condition number")
     add_mode("--sweep", action="store_true", help="look for cliffs across shapes and layouts")
+    add_mode("--survey", action="store_true", help="random problems against hand-written solvers")
+    add("--seed", type=int, metavar="N", help="which problems --survey draws (default: 0)")
     add("--avx2", action="store_true", help="hold fastlr and OpenBLAS (but not intelex) to AVX2")
     add("--json", type=Path, metavar="FILE", help="save the results")
     add("--chart", type=Path, metavar="FILE", help="save a chart, as .svg or .png")
     options = parser.parse_args(arguments)
 
+    if options.seed is not None and (options.seed < 0 or not options.survey):
+        parser.error("--seed takes a number from 0 up, and needs --survey")
+    if options.survey and not util.find_spec("scipy"):
+        parser.error("--survey needs SciPy for its peers: pip install scipy")
     try:
         options.jobs = _speed.select(options.only, full=options.full)
     except re.error as error:
@@ -94,6 +100,8 @@ def main(options: argparse.Namespace) -> int:
         run, report, draw = _accuracy.run(), _accuracy.report, _charts.accuracy
     elif options.sweep:
         run, report, draw = _sweep.run(full=options.full), _sweep.report, _charts.sweep
+    elif options.survey:
+        run, report, draw = _survey.run(options.seed or 0), _survey.report, _charts.survey
     else:
         limits = machine["bytes_per_second"], machine["flops_per_second"]
         run = _speed.run(options.jobs, limits, budget=1.0 if options.full or options.only else 0.25)
@@ -113,9 +121,9 @@ def main(options: argparse.Namespace) -> int:
     records = [asdict(result) for result in results]
     if options.json:
         options.json.write_text(json.dumps({"machine": machine, "results": records}, indent=1))
-    if options.chart and any(r.get("seconds") or r.get("cond") for r in records):
+    if options.chart and any(r.get("seconds") or r.get("cond") or r.get("ours") for r in records):
         draw(results).savefig(options.chart, dpi=150)
     if status:
         print("Interrupted: the results are incomplete.", file=sys.stderr)
-    ours = [r["note"] for r in records if r.get("contender") == "fastlr"]
+    ours = [r["note"] for r in records if r.get("contender") == "fastlr" or "ours" in r]
     return status or int(any(note.startswith("failed") for note in ours))

@@ -28,7 +28,7 @@ Timer = Callable[[Call, float], tuple[float, Any]]
 @dataclass(frozen=True)
 class Contender:
     name: str
-    prepare: Callable[[Problem], Call]
+    prepare: Callable[[Any], Call]  # Takes the kind of `Problem` that its jobs make.
     judge: Judge | None  # The correct digits of an answer.
     timer: Timer = best_time
     shortcut: int = 1  # A slow peer does 1/shortcut of the work, and its time is scaled up.
@@ -36,7 +36,7 @@ class Contender:
 
 def contender(
     name: str, judge: Judge | None, **options: Any
-) -> Callable[[Callable[[Problem], Call]], Contender]:
+) -> Callable[[Callable[[Any], Call]], Contender]:
     return partial(Contender, name, judge=judge, **options)
 
 

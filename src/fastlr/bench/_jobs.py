@@ -4,27 +4,31 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from . import _awkward as a
 from . import _contenders as c
 from . import _many as many
 from . import _problems as data
+from . import _ridge_problems as ridge_data
 
 
 @dataclass(frozen=True)
 class Job:
     title: str  # The shape goes in place of {}.
-    shape: tuple[int, int]
+    shape: tuple[int, ...]  # Rows, columns and, if there are several, targets.
     contenders: tuple[c.Contender, ...]  # fastlr first
     # The speed-up required over the fastest of each set of peers.
     goals: dict[tuple[c.Contender, ...], float] = field(default_factory=dict)
-    make: Callable[[int, int], data.Problem] = data.normal
+    make: Callable[..., data.Problem] = data.normal
     has_limit: bool = False  # Whether one pass and one factorisation are all that it takes.
     required_share: float | None = None
     required_seconds: float | None = None
     quick: bool = False
+    group: str = "core"
 
     @property
     def name(self) -> str:
-        return self.title.format("{:,} × {:,}".format(*self.shape))
+        m, n, *targets = self.shape
+        return self.title.format(f"{m:,} × {n:,}" + "".join(f", {k:,} targets" for k in targets))
 
 
 FASTEST = (c.normal_equation, c.intelex)
@@ -35,7 +39,7 @@ TALL, WIDE = (2_000_000, 32), (20_000, 2_000)
 
 
 def duel(
-    title: str, shape: tuple[int, int], ours: c.Contender, peer: c.Contender, speedup: float
+    title: str, shape: tuple[int, ...], ours: c.Contender, peer: c.Contender, speedup: float
 ) -> Job:
     return Job(title, shape, (ours, peer), {(peer,): speedup})
 
@@ -54,9 +58,49 @@ def hard(
     return on(make, beside(FASTEST, duel(title, shape, c.fit, c.numpy_lstsq, speedup)))
 
 
+def awkward(
+    title: str,
+    make: Callable[..., data.Problem],
+    pair: tuple[c.Contender, c.Contender],
+    speedup: float,
+    *shapes: tuple[int, ...],
+) -> list[Job]:
+    return [replace(duel(title, s, *pair, speedup), make=make, group="awkward") for s in shapes]
+
+
 fit = partial(Job, contenders=EVERYONE, has_limit=True)
 tuned_fit = partial(fit, "fit {}", required_share=0.7)
 cond_1e3, cond_1e9 = partial(data.conditioned, cond=1e3), partial(data.conditioned, cond=1e9)
+
+PINV, RIDGE = (a.fit, a.pinv), (a.fit, a.normal_equation)
+LOO = (a.leave_one_out, a.scikit_learn_leave_one_out)
+TABLE = (a.table, replace(c.fit, name="fit on CSR"))
+PLAIN = replace(c.fit, name="a plain fit")
+PIXELS, VOXELS, ROBUST = (300, 20, 100_000), (3_000, 1_000, 5_000), (700_000, 24)
+FLAT = (200, 5_000), (1_000, 20_000)
+WORDS = (20_000, 5_000), (3_000, 30_000)
+LEVELS = (100_000, 1_000), (100_000, 3_000), (100_000, 10_000)
+cond_50 = partial(ridge_data.planted, cond=50, ridge=1.0)
+flights = partial(ridge_data.table, smaller=(100, 16, 12, 3))
+
+AWKWARD = [
+    *awkward("fit {}", partial(ridge_data.normal, ridge=0.0), PINV, 0.67, PIXELS),
+    *awkward("fit {}, cond 300", partial(ridge_data.planted, cond=300), PINV, 0.67, PIXELS),
+    *awkward("cubics {}", ridge_data.series, (a.cubics, a.polyfit), 10, (100, 3, 200_000)),
+    *awkward("ridge {}, cond 50", cond_50, RIDGE, 0.67, (3_000, 1_000, 500), VOXELS),
+    *awkward("ridge {}, a strength each", ridge_data.strength_each, (a.fit, a.eigh), 0.67, VOXELS),
+    *awkward("ridge {}", ridge_data.normal, RIDGE, 0.8, *FLAT),
+    *awkward("leave-one-out {}", ridge_data.normal, LOO, 0.67, *FLAT),
+    *awkward("leave-one-out {}, repeated row", ridge_data.repeated_row, LOO, 0.67, *FLAT),
+    *awkward("leave-one-out {}, timestamp", ridge_data.timestamp, LOO, 0.67, (3_000, 1_000)),
+    *awkward("solve {}, ridge", ridge_data.normal, (a.solve, a.dposv), 1, (20, 64)),
+    *awkward("solve_gram {}", data.normal, (a.solve_gram, c.normal_equation), 1, (100, 5)),
+    *awkward("word counts {}", ridge_data.word_counts, (a.fit, a.scikit_learn_lsqr), 1, *WORDS),
+    *awkward("table {} levels", ridge_data.table, TABLE, 0.67, *LEVELS),
+    *awkward("flights table {} levels", flights, TABLE, 0.67, (330_000, 4_000)),
+    *awkward("HC1 errors {}", data.normal, (a.hc1, PLAIN), 0.25, ROBUST),
+    *awkward("cluster errors {}", data.normal, (a.clustered, PLAIN), 0.25, ROBUST),
+]
 
 JOBS = [
     Job("fit {}", (100, 5), EVERYONE, {(c.numpy_lstsq,): 1.2, FASTEST: 1}, quick=True),
@@ -101,5 +145,6 @@ JOBS = [
         ROLLING_PEERS,
         duel("rolling 250, {}", (1_000_000, 4), many.rolling, many.polars_rolling, 2),
     ),
+    *AWKWARD,
     Job("import fastlr", (1, 1), (c.fresh_import,), required_seconds=0.03),
 ]

@@ -28,14 +28,15 @@ class Result:
 
 
 def select(pattern: str | None, *, full: bool) -> list[Job]:
-    """The jobs whose names match; spaces and commas are ignored, and x stands for ×."""
+    """The jobs whose names or group match; spaces and commas are ignored, and x stands for ×."""
 
     def plain(text: str) -> str:
         return re.sub("[ ,]", "", text).replace("×", "x")
 
     if pattern is None:
         return [job for job in JOBS if full or job.quick]
-    return [job for job in JOBS if re.search(plain(pattern), plain(job.name), re.IGNORECASE)]
+    wanted = re.compile(plain(pattern), re.IGNORECASE)
+    return [job for job in JOBS if wanted.search(plain(job.name)) or wanted.fullmatch(job.group)]
 
 
 def measure(job: Job, contender: Contender, problem: Problem, budget: float) -> Result:
