@@ -100,8 +100,11 @@ static inline void dd_clear(flr_vector vector, ptrdiff_t count) {
 }
 
 static inline void dd_copy(flr_vector to, flr_vector from, ptrdiff_t count) {
-    for (ptrdiff_t i = 0; i < count; i++)
-        dd_set(to, i, dd_get(from, i));
+    memcpy(to.hi, from.hi, (size_t)count * sizeof(double));
+    if (to.lo && from.lo)
+        memcpy(to.lo, from.lo, (size_t)count * sizeof(double));
+    else if (to.lo)
+        memset(to.lo, 0, (size_t)count * sizeof(double));
 }
 
 static inline dd dd_cell(const flr_gram *gram, ptrdiff_t i, ptrdiff_t j) {

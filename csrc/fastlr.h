@@ -196,6 +196,8 @@ typedef struct {
     flr_vector products;     /* rows x count: Z v; optional */
     flr_vector gradients;    /* count x width: Z' (Z v); optional */
     flr_vector squares;      /* count: |Z v|^2; optional */
+    bool by_vector;          /* the products are count x rows instead */
+    bool tiled; /* many vectors may go to the tile, whose double-double is 8 bits coarser */
 } flr_sweep;
 
 /* Bad cells are not refused: they make the results non-finite. */
@@ -290,9 +292,10 @@ flr_status flr_svd(flr_context *context, const double *matrix, ptrdiff_t rows, p
                    double *values, double *left);
 
 /* An SVD with the arguments of flr_svd, whose errors may be relative to the largest value. flr_svd
- * tries it first on large matrices. It returns false if it was interrupted. */
-typedef bool flr_fast_svd(const double *matrix, ptrdiff_t rows, ptrdiff_t columns, double *values,
-                          double *left);
+ * tries it first on large matrices. With `squared`, it gives the eigenvalues of the matrix times
+ * its transpose, for any shape. It returns false if it was interrupted. */
+typedef bool flr_fast_svd(const double *matrix, ptrdiff_t rows, ptrdiff_t columns, bool squared,
+                          double *values, double *left);
 void flr_set_fast_svd(flr_fast_svd *svd);
 
 /* For each dependency, a row laid out like theta: whether it involves that raw coefficient. */
@@ -311,23 +314,48 @@ typedef struct {
     double *constant;      /* terms: in that second case, coefficients that give it, if known */
     ptrdiff_t rank, rows, dropped;
     flr_factor factor;
+    /* A solution that borrows its theta has no relations, only the coefficient of one in each. */
+    double *constants;
+    bool finite; /* theta is known to be */
 } flr_solution;
+
+/* Give such a solution its relations, in the caller's memory. */
+void flr_restore_relations(flr_solution *solution, double *relations);
 
 /* Move the arrays of `solution` out of the scratch memory, into flr_kept_size bytes of the caller.
  * With `sibling`, a kept solution at another ridge, it shares that one's factor. */
 void flr_keep(flr_solution *solution, const flr_solution *sibling, char *memory);
 size_t flr_kept_size(const flr_solution *solution, const flr_solution *sibling);
 
+/* What a caller wants of a fit. */
+typedef struct {
+    const double *ridges; /* there is a solution for each */
+    ptrdiff_t count;
+    double tolerance; /* for the relative error of the coefficients */
+    bool by_target;   /* there is one solution instead, and a ridge for each target */
+    /* Take any route that loses no standard errors, even if it leaves the solution no factor. */
+    bool lean;
+    bool coefficients_only; /* the norms of the solution may be anything */
+    double *theta;          /* room for a solution's theta, which it may borrow */
+
+    /* For callers within the core: */
+    bool rough_condition; /* where the condition is plainly small, a bound on it will do */
+    bool keep_doubtful;   /* take no column for rounding on the evidence of the targets */
+    bool one_pass;        /* sum well enough at once, since every ridge would need refinement */
+    double *held_out;     /* see flr_solve_by_rows */
+} flr_request;
+
 typedef enum { FLR_BY_COLUMNS, FLR_BY_ROWS, FLR_BY_ITERATION } flr_route;
 
 /* The cheapest way to solve: by the gram of the columns, by that of the rows or, if allowed, by
  * iteration. */
-flr_route flr_plan(const flr_design *design, bool may_iterate);
+flr_route flr_plan(const flr_design *design, const flr_request *request, bool may_iterate);
 
-/* The least-squares fit at each of `count` ridge strengths, in as much precision as the data needs.
- * All share one factor. */
-flr_status flr_fit(flr_context *context, const flr_design *design, const double *ridges,
-                   ptrdiff_t count, flr_solution *solutions);
+/* The least-squares fit at each ridge, in as much precision as the data needs. All share one
+ * factor.
+ */
+flr_status flr_fit(flr_context *context, const flr_design *design, const flr_request *request,
+                   flr_solution *solutions);
 
 /* The same from mergeable moments alone. */
 flr_status flr_solve(flr_context *context, const flr_moments *moments, const double *ridges,

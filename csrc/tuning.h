@@ -24,6 +24,14 @@ enum {
     FLR_RESCUED_TERMS = 2500,
     /* A turn of fewer targets would spend most of its time on the products among the terms. */
     FLR_LEAST_TURN = 32,
+    /* Fewer targets than this never repay the setting up of a projector. */
+    FLR_LEAST_PROJECTED = 6,
+    /* Up to this many ridges, a factor for each is quicker than one eigendecomposition. */
+    FLR_FEW_RIDGES = 4,
+    /* Up to this many terms, even the double-double gram of few rows takes only microseconds. */
+    FLR_FEW_TERMS = 12,
+    /* Up to this many terms, packing sparse ones costs a projector less than walking them would. */
+    FLR_WIDEST_UNPACKED = 256,
     /* With fewer levels, packing a category's indicators is quicker than walking its codes. */
     FLR_LEAST_WALKED_LEVELS = 64,
     /* From this many vectors on, the tile multiplies quicker than one vector at a time. */
@@ -61,7 +69,7 @@ enum {
     FLR_MOST_REFINEMENTS = 5,
     /* A pass of refinement costs, for each vector, what a double-double gram does for so many
      * columns. */
-    FLR_COLUMNS_A_REFINEMENT = 10,
+    FLR_COLUMNS_A_REFINEMENT = 4,
 };
 
 /* The error of a cell of a gram or a factor, relative to the root of its two diagonal cells: a few
@@ -82,6 +90,18 @@ enum {
 /* A float64 factor serves while a solve with it keeps this relative error: enough for the six
  * digits of standard errors, and for refinement to gain six digits a step. */
 #define FLR_MOST_CONTRACTION 0x1p-22
+
+/* The same where it need only prove the rank, and gain two digits a step. Real errors are a hundred
+ * times below the bound. */
+#define FLR_ROUGH_CONTRACTION 0x1p-7
+#define FLR_ROUGH_PIVOT 0x1p-42
+
+/* The norm of a noisy target's scaled coefficients, over the largest of them or the target's own.
+ */
+#define FLR_TYPICAL_COEFFICIENTS 3
+
+/* A residual within this share of the target's norm meets the promise on rss whatever its error. */
+#define FLR_VANISHING_RESIDUAL 1e-14
 
 /* A float64 pivot below this share of its column's square is too poor to refine with. */
 #define FLR_SMALLEST_PIVOT 0x1p-32
@@ -167,6 +187,14 @@ enum {
     FLR_CHOLESKY_BLOCK = 96,
     /* Rows or columns of a triangular solve in one task: two tiles wide on AVX-512. */
     FLR_STRIP = 48,
+    /* Targets in one task of a projector: their rows come in runs of 8 KB, and their sums and a
+     * packed block each take a quarter of the second-level cache. */
+    FLR_WIDEST_STRIP = 20 * FLR_STRIP,
+    FLR_STRIP_CELLS = 1 << 15,
+    /* Packed blocks whose products are added in float64, which costs the sum no more than a bit. */
+    FLR_CHUNK_LAYERS = 8,
+    /* The mean of this many rows centres a target to within half its deviation. */
+    FLR_SAMPLED_ROWS = 4,
     /* Enough parts to share among 64 cores without waiting long for the last. */
     FLR_MOST_PARTS = 512,
 
@@ -180,6 +208,8 @@ enum {
     FLR_PART_BYTES = 35 << 20,   /* the results of all parts */
     FLR_READER_BYTES = 24 << 20, /* the blocks of all workers */
     FLR_SLAB_BYTES = 8 << 20,    /* packed rows or entries that all workers share */
+    FLR_TURN_BYTES = 2 << 20,    /* the sums of a turn of targets, which stay in the cache */
+    FLR_MAP_BYTES = 24 << 20,    /* a projector through the rows, which is as large as the data */
     FLR_RUN_BYTES = 1 << 20,     /* the suffix sums of a run of windows, per worker */
 };
 

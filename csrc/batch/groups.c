@@ -19,7 +19,7 @@ static flr_status fit_groups(flr_context *context, const groups_job *job, flr_ra
             continue;
         flr_solution solution;
         flr_status outcome =
-            rows.rows ? flr_fit_design(context, &rows, &job->request, &solution) : FLR_NO_ROWS;
+            rows.rows ? flr_fit(context, &rows, &job->request, &solution) : FLR_NO_ROWS;
         FLR_TRY(
             flr_store_fit(context, &rows, outcome, &solution, *job->request.ridges, job->fits, g));
         flr_release(context, mark);
@@ -44,7 +44,7 @@ flr_status flr_fit_groups(flr_context *context, const flr_design *design, const 
                       count,
                       flr_max(1, flr_ceil_div(count, FLR_MOST_PARTS)),
                       flr_max(design->rows / 64, 20000000 / (width * width)),
-                      {&ridge, 1, FLR_TOLERANCE, .rough_condition = true},
+                      {&ridge, 1, FLR_TOLERANCE, .lean = true, .rough_condition = true},
                       fits};
     double cycles = 1e4 * (double)count + (double)design->rows * (double)width;
     ptrdiff_t tasks = flr_ceil_div(count, job.per_task);

@@ -134,7 +134,7 @@ static flr_status solve_window(const roller *self, ptrdiff_t end, const flr_mome
     flr_design rows = flr_row_range(&self->series, start, end + 1 - start);
     flr_mark mark = flr_set_mark(self->context);
     flr_solution solution;
-    flr_status outcome = !moments ? flr_fit_design(self->context, &rows, self->request, &solution)
+    flr_status outcome = !moments ? flr_fit(self->context, &rows, self->request, &solution)
                          : moments->rows
                              ? flr_solve_moments(self->context, moments, self->request, &solution)
                              : FLR_NO_ROWS;
@@ -240,10 +240,11 @@ flr_status flr_fit_windows(flr_context *context, const flr_design *design, const
                 flr_max(FLR_MOST_ROWS, flr_min(window.length, design->rows) / LEAST_TASKS));
     ptrdiff_t tasks = flr_ceil_div(design->rows, task_rows);
     flr_turn turn = {.whole = design};
-    windows_job job = {&turn.design, starts,
-                       series,       task_rows,
-                       window,       {&ridge, 1, FLR_WINDOW_TOLERANCE, .rough_condition = true},
-                       fits};
+    windows_job job = {
+        &turn.design, starts,
+        series,       task_rows,
+        window,       {&ridge, 1, FLR_WINDOW_TOLERANCE, .lean = true, .rough_condition = true},
+        fits};
     while (flr_next_turn(&turn))
         FLR_TRY(flr_for_each(context, tasks,
                              flr_workers(context, tasks, 4e3 * (double)design->rows), roll_task,

@@ -103,9 +103,11 @@ static flr_status compare_with_direct(descent_job *job, ptrdiff_t target, bool *
     const flr_quadratic *quadratic = &job->quadratic;
     const flr_model *model = &job->design->model;
     flr_solution *direct = &job->direct;
-    flr_status status = direct->theta
-                            ? FLR_OK
-                            : flr_fit(job->context, job->design, &job->options->ridge, 1, direct);
+    flr_status status =
+        direct->theta
+            ? FLR_OK
+            : flr_fit(job->context, job->design,
+                      &(flr_request){&job->options->ridge, 1, .tolerance = FLR_TOLERANCE}, direct);
     *right = false;
     if (status) {
         direct->theta = NULL;

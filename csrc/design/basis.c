@@ -127,7 +127,14 @@ void flr_to_units(const flr_model *model, const flr_basis *basis, const flr_expa
     flr_expand_coefficients(to_raw, vector);
     /* Adding zero turns a negative zero positive. */
     theta[0] = flr_ldexp(vector.hi[flr_width(model) - 1], -exponent) + 0.0;
-    for (ptrdiff_t c = 0; c < model->terms; c++)
+    /* The common case is a plain product, exact unless it leaves the normal range. */
+    bool plain = !model->factors && -500 < exponent && exponent < 500;
+    for (ptrdiff_t c = 0; plain && c < model->terms; c++)
+        plain = 0x1p-500 < basis->scale[c] && basis->scale[c] < 0x1p500;
+    double unit = flr_power_of_two(-exponent, 500);
+    for (ptrdiff_t c = 0; plain && c < model->terms; c++)
+        theta[1 + c] = vector.hi[c] * (basis->scale[c] * unit) + 0.0;
+    for (ptrdiff_t c = 0; !plain && c < model->terms; c++)
         theta[1 + c] =
             flr_ldexp(vector.hi[c], flr_column_exponent(model, basis, c) - exponent) + 0.0;
 }

@@ -118,6 +118,14 @@ static inline void flr_copy_variable(const flr_basis *to, ptrdiff_t place, const
     to->epsilon[place] = from->epsilon[variable];
 }
 
+static inline void flr_copy_features(flr_basis *to, const flr_basis *from, const flr_model *model) {
+    size_t bytes = (size_t)model->features * sizeof(double);
+    memcpy(to->scale, from->scale, bytes);
+    memcpy(to->centre, from->centre, bytes);
+    memcpy(to->epsilon, from->epsilon, bytes);
+    to->root_scale = from->root_scale;
+}
+
 /* The basis of a turn's variables, given that of the whole design's. */
 flr_status flr_basis_of_turn(flr_context *context, const flr_turn *turn, const flr_basis *whole,
                              flr_basis *basis);

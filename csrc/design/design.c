@@ -36,6 +36,21 @@ bool flr_next_turn(flr_turn *turn) {
     return left > 0;
 }
 
+flr_status flr_choose_targets(flr_context *context, const flr_design *design, flr_choice choice,
+                              flr_design *chosen) {
+    *chosen = flr_target_range(design, choice.first, choice.count);
+    if (!choice.picks && !design->stored)
+        return FLR_OK;
+    ptrdiff_t features = design->model.features;
+    ptrdiff_t *stored = FLR_TAKE(context, ptrdiff_t, features + choice.count);
+    FLR_TRY(context->status);
+    for (ptrdiff_t v = 0; v < features + choice.count; v++)
+        stored[v] = flr_stored_variable(
+            design, v < features ? v : features + flr_chosen(choice, v - features));
+    chosen->stored = stored;
+    return FLR_OK;
+}
+
 /* The products among the packed features, by their places there. No walked feature is in one. */
 static const int32_t *renumber_factors(flr_context *context, const flr_split *split) {
     const flr_model *whole = &split->whole->model, *packed = &split->packed.model;

@@ -25,6 +25,38 @@ static inline flr_design flr_target_range(const flr_design *design, ptrdiff_t fi
     return range;
 }
 
+/* The terms without the targets, and the other way round. Missing cells of either still count. */
+static inline flr_design flr_terms_alone(const flr_design *design) {
+    return flr_target_range(design, 0, 0);
+}
+
+static inline flr_design flr_targets_alone(const flr_design *design) {
+    flr_design alone = *design;
+    alone.model = (flr_model){0, design->model.targets, 0, 1, NULL, design->model.intercept};
+    alone.first_target += design->model.features;
+    alone.stored = design->stored ? design->stored + design->model.features : NULL;
+    alone.sparse_kinds = 0;
+    return alone;
+}
+
+/* Some of the targets: `count` of them from `first` on, in `picks` unless that is NULL. */
+typedef struct {
+    const ptrdiff_t *picks;
+    ptrdiff_t first, count;
+} flr_choice;
+
+static inline ptrdiff_t flr_chosen(flr_choice choice, ptrdiff_t i) {
+    return choice.picks ? choice.picks[choice.first + i] : choice.first + i;
+}
+
+/* At most `count` of them, from the i-th on. */
+static inline flr_choice flr_part_of(flr_choice choice, ptrdiff_t i, ptrdiff_t count) {
+    return (flr_choice){choice.picks, choice.first + i, flr_min(count, choice.count - i)};
+}
+
+flr_status flr_choose_targets(flr_context *context, const flr_design *design, flr_choice choice,
+                              flr_design *chosen);
+
 static inline ptrdiff_t flr_turn_size(const flr_design *design) {
     return flr_max(FLR_LEAST_TURN, flr_min(design->model.terms, design->rows));
 }

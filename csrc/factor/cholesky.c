@@ -32,7 +32,8 @@ static void factor_diagonal(const cholesky_job *job, ptrdiff_t count) {
     for (ptrdiff_t j = 0; j < count; j++) {
         double pivot = -corner[j * (step + 1)];
         double norm = job->system->norms[job->system->columns[job->first + j]];
-        bool sound = pivot > FLR_SMALLEST_PIVOT * norm * norm;
+        bool sound = pivot > (job->system->rough_factor ? FLR_ROUGH_PIVOT : FLR_SMALLEST_PIVOT) *
+                                 norm * norm;
         double root = sound ? sqrt(pivot) : 0, inverse = sound ? 1 / root : 0;
         corner[j * (step + 1)] = root;
         for (ptrdiff_t i = j + 1; i < count; i++) {

@@ -114,6 +114,8 @@ flr_status flr_estimate_condition(flr_context *context, const flr_system *system
         fmax(squares.certain, fmin(squares.possible, FLR_DOUBTFUL_SHARE * FLR_DOUBTFUL_SHARE));
     result->trusted =
         triangle->precision == FLR_DOUBLE_DOUBLE ||
-        (result->contraction <= FLR_MOST_CONTRACTION && result->smallest > 4 * rounding);
+        (result->contraction <= (triangle->rank == triangle->size ? flr_most_contraction(system)
+                                                                  : FLR_MOST_CONTRACTION) &&
+         result->smallest > 4 * rounding);
     return FLR_OK;
 }

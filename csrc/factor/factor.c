@@ -106,6 +106,18 @@ static flr_status centred_norm(const flr_factorization *self, ptrdiff_t column, 
     return FLR_OK;
 }
 
+void flr_describe_factor(const flr_factorization *self, flr_solution *solution) {
+    solution->centred = self->moments->model.intercept || self->constant;
+    solution->constant = self->constant;
+    solution->rank = self->triangle.rank - self->moments->model.intercept;
+    solution->rows = self->moments->rows;
+    solution->dropped = self->moments->dropped;
+    solution->factor = self->factor;
+    if (self->triangle.precision == FLR_DOUBLE &&
+        self->conditioning.contraction > FLR_MOST_CONTRACTION)
+        solution->factor.triangle = (flr_triangle){0}; /* too rough for anyone else */
+}
+
 flr_status flr_factor_solve(const flr_factorization *self, double ridge, flr_solution *solution) {
     flr_context *context = self->solver.context;
     const flr_moments *moments = self->moments;
@@ -123,12 +135,7 @@ flr_status flr_factor_solve(const flr_factorization *self, double ridge, flr_sol
         flr_finish_penalty(solution, ridge, c, flr_column_exponent(model, &moments->basis, c));
     for (ptrdiff_t t = 0; self->constant && t < model->targets; t++)
         FLR_TRY(centred_norm(self, model->terms + t, &solution->total_norm[t]));
-    solution->centred = model->intercept || self->constant;
-    solution->constant = self->constant;
-    solution->rank = self->triangle.rank - model->intercept;
-    solution->rows = moments->rows;
-    solution->dropped = moments->dropped;
-    solution->factor = self->factor;
+    flr_describe_factor(self, solution);
     flr_release(context, mark);
     return FLR_OK;
 }
@@ -264,6 +271,12 @@ flr_status flr_factor_moments(flr_context *context, const flr_moments *moments,
                                            &self->conditioning, design, &moments->basis}};
     FLR_TRY(flr_system_of_terms(context, moments, &self->system));
     self->system.rough_condition = request->rough_condition;
+    /* Only standard errors need more of a factor, and a ridge has none. */
+    bool penalized = request->count == 1 && !request->by_target && request->ridges[0] > 0;
+    self->system.rough_factor = request->lean && design &&
+                                (penalized || request->by_target || request->coefficients_only) &&
+                                !flr_is_polynomial(&moments->model) &&
+                                self->system.size > FLR_SMALL_SYSTEM && precision == FLR_DOUBLE;
     FLR_TRY(
         flr_factor_system(context, &self->system, precision, &self->triangle, &self->conditioning));
     if (!self->conditioning.trusted)

@@ -23,12 +23,17 @@ typedef struct {
     const double *norms; /* roots of the diagonal, with the penalty */
     flr_rounding rounding;
     const dd *penalty;    /* added to the diagonal; NULL for none */
-    bool rough_condition; /* where the condition is plainly small, a bound on it will do */
+    bool rough_condition; /* as in flr_request */
+    bool rough_factor; /* a float64 factor need only prove the rank, and make refinement converge */
 } flr_system;
 
 static inline dd flr_system_cell(const flr_system *system, ptrdiff_t i, ptrdiff_t j) {
     dd cell = dd_cell(system->gram, i, j);
     return i == j && system->penalty ? dd_add(cell, system->penalty[i]) : cell;
+}
+
+static inline double flr_most_contraction(const flr_system *system) {
+    return system->rough_factor ? FLR_ROUGH_CONTRACTION : FLR_MOST_CONTRACTION;
 }
 
 /* The terms of these moments, after the one if there is an intercept. */
@@ -118,6 +123,7 @@ typedef struct {
     double tolerance;  /* for the relative error of the coefficients of a target */
     double negligible; /* an error of `square` that does not matter, for a target */
     dd square;         /* of the norm of the residual */
+    dd penalty;        /* that the system puts on the vector */
     double square_error, error;
     double noise; /* of a pruned dependency: the norm of what may be rounding in it */
     /* Of a target, if set: its vector in raw powers, better than `vector` gives it. */
@@ -183,23 +189,23 @@ dd flr_penalty_root(double ridge, const flr_basis *basis, int exponent);
 /* Correct a term's coefficients in theta for a penalty that was held back at this exponent. */
 void flr_finish_penalty(flr_solution *solution, double ridge, ptrdiff_t term, int exponent);
 
+/* The gram factored again with the penalty on its diagonal. It points into itself. */
+typedef struct {
+    flr_system system;
+    flr_triangle triangle;
+    flr_conditioning conditioning;
+    flr_solver solver;
+} flr_penalized;
+
+/* Not for a polynomial. Gives FLR_NEEDS_PRECISION if that factor cannot be refined with. */
+flr_status flr_penalize(const flr_solver *solver, const flr_model *model, double ridge,
+                        flr_penalized *penalized);
+
 /* Solve the targets with a ridge, given the solver and the dependencies without one. */
 flr_status flr_solve_ridge(const flr_solver *solver, const flr_model *model, double ridge,
                            const flr_relation *dependencies, flr_relation *targets);
 
 /* ---- factor.c ---- */
-
-/* What a caller wants of a fit. */
-typedef struct {
-    const double *ridges;
-    ptrdiff_t count;
-    double tolerance;       /* for the relative error of the coefficients */
-    bool rough_condition;   /* as in flr_system */
-    bool coefficients_only; /* the targets' own squares are not known */
-    bool keep_doubtful;     /* take no column for rounding on the evidence of the targets */
-    bool one_pass;          /* sum well enough at once, since every ridge would need refinement */
-    double *held_out;       /* see flr_solve_by_rows */
-} flr_request;
 
 /* A factor with all that it needs to solve. It points into itself, and so cannot be copied. */
 typedef struct {
@@ -220,6 +226,9 @@ flr_status flr_factor_moments(flr_context *context, const flr_moments *moments,
                               const flr_design *design, const flr_request *request,
                               flr_precision precision, flr_factorization *factorization);
 
+/* Fill in what a solution owes to the factor alone. */
+void flr_describe_factor(const flr_factorization *factorization, flr_solution *solution);
+
 /* The fit of the moments' targets, of least norm. */
 flr_status flr_factor_solve(const flr_factorization *factorization, double ridge,
                             flr_solution *solution);
@@ -229,6 +238,18 @@ flr_status flr_factor_solve(const flr_factorization *factorization, double ridge
 /* A solution with room for its targets, and with no factor. */
 flr_status flr_start_solution(flr_context *context, const flr_model *model, const flr_basis *basis,
                               flr_solution *solution);
+
+/* The same for each ridge of a request, whose targets are solved a few at a time. Each has a basis
+ * of its own, with that of these features. It may borrow the request's theta. */
+flr_status flr_start_solutions(flr_context *context, const flr_model *model,
+                               const flr_basis *features, const flr_request *request,
+                               flr_solution *solutions);
+
+/* Copy the solution of the chosen targets, with their basis, to its places in the whole. */
+void flr_place_targets(const flr_solution *part, flr_choice choice, flr_solution *whole);
+
+/* For a model that is not a polynomial, from the target's theta and its coefficient of one. */
+void flr_derive_relation(flr_solution *solution, ptrdiff_t target, double constant);
 
 /* Write the targets' results. Overwrites their vectors. */
 flr_status flr_record_targets(flr_context *context, flr_relation *targets, flr_solution *solution);

@@ -41,56 +41,65 @@ static double size_in_norms(const flr_solver *solver, const flr_relation *relati
     return largest;
 }
 
-/* One Newton step from the gradient and the square at the relation's vector. `step` is scratch in
- * the precision of the factor. Returns the largest change, and leaves in *drop that of the square.
- */
-static double newton_step(const flr_solver *solver, flr_relation *relation, flr_vector gradient,
-                          dd square, flr_vector step, double *drop) {
-    const flr_kernels *kernels = solver->context->kernels;
-    const flr_system *system = solver->system;
-    const flr_triangle *triangle = solver->triangle;
-    for (ptrdiff_t i = 0; i < triangle->rank; i++) {
-        ptrdiff_t column = triangle->order[i];
-        dd slope = dd_get(gradient, column);
-        if (system->penalty)
-            slope = dd_mul_add(system->penalty[column], dd_get(relation->vector, column), slope);
-        dd_set(step, i, slope);
-    }
-    kernels->forward(triangle->lower, triangle->step, triangle->rank, step);
-    dd explained = kernels->dot(step, step, triangle->rank);
-    kernels->backward(triangle->lower, triangle->step, triangle->rank, step);
-
-    square = dd_sub(dd_add(square, penalty_of(solver, relation)), explained);
-    double largest = 0;
-    for (ptrdiff_t i = 0; i < triangle->rank; i++) {
-        dd_add_to(relation->vector, triangle->order[i], dd_negate(dd_get(step, i)));
-        double size = fabs(step.hi[i]) * system->norms[triangle->order[i]];
-        largest = size > largest ? size : largest;
-    }
-    relation->square = dd_sub(square, penalty_of(solver, relation));
-    *drop = explained.hi;
-    return largest;
-}
-
-/* The errors that a gram or factor with this contraction leaves. */
+/* The errors that a gram or factor with this contraction leaves. Those of its cells are not
+ * aligned, so they act on the coefficients as noise of one size would, and not as the largest
+ * eigenvalue. */
 static void assume_errors(const flr_solver *solver, flr_relation *relation, double contraction) {
     const flr_conditioning *conditioning = solver->conditioning;
     double noise =
         contraction * conditioning->smallest / (conditioning->largest * conditioning->inflation);
-    double squares;
-    size_in_norms(solver, relation, &squares);
-    relation->error = relation->spread > 0 ? contraction : 0;
-    relation->square_error = noise * squares + 2 * contraction * penalty_of(solver, relation).hi;
+    double squares, size = size_in_norms(solver, relation, &squares);
+    relation->error = relation->spread > 0
+                          ? contraction * fmin(1, sqrt(squares) / size / conditioning->largest)
+                          : 0;
+    relation->square_error = noise * squares + 2 * contraction * relation->penalty.hi;
 }
 
-static void refine(const flr_solver *solver, flr_relation *relation, flr_vector gradient, dd square,
-                   flr_vector step) {
-    double contraction = solver->conditioning->contraction, drop, squares;
-    double change = newton_step(solver, relation, gradient, square, step, &drop);
-    relation->error =
-        change > 0 ? contraction * change / size_in_norms(solver, relation, &squares) : 0;
-    relation->square_error =
-        contraction * drop + 2 * relation->error * penalty_of(solver, relation).hi;
+/* Room for a round of Newton steps: for each relation, the gradient and the square at its vector.
+ */
+typedef struct {
+    const flr_solver *solver;
+    flr_relation **relations;
+    ptrdiff_t count, width;
+    flr_vector gradients, squares, steps;
+    dd *drops; /* of the squares */
+} newton;
+
+static flr_status take_steps(const newton *self) {
+    const flr_solver *solver = self->solver;
+    const flr_system *system = solver->system;
+    const flr_triangle *triangle = solver->triangle;
+    for (ptrdiff_t r = 0; r < self->count; r++) {
+        flr_vector gradient = dd_tail(self->gradients, r * self->width),
+                   step = dd_tail(self->steps, r * self->width);
+        for (ptrdiff_t i = 0; i < triangle->rank; i++) {
+            ptrdiff_t column = triangle->order[i];
+            dd slope = dd_get(gradient, column), own = dd_get(self->relations[r]->vector, column);
+            dd_set(step, i,
+                   system->penalty && own.hi != 0 ? dd_mul_add(system->penalty[column], own, slope)
+                                                  : slope);
+        }
+    }
+    FLR_TRY(flr_solve_vectors(solver->context, triangle, self->steps, self->width, self->count,
+                              self->drops));
+    for (ptrdiff_t r = 0; r < self->count; r++) {
+        flr_relation *relation = self->relations[r];
+        flr_vector step = dd_tail(self->steps, r * self->width);
+        dd square = dd_sub(dd_add(dd_get(self->squares, r), relation->penalty), self->drops[r]);
+        double change = 0, contraction = solver->conditioning->contraction, squares;
+        for (ptrdiff_t i = 0; i < triangle->rank; i++) {
+            dd_add_to(relation->vector, triangle->order[i], dd_negate(dd_get(step, i)));
+            double size = fabs(step.hi[i]) * system->norms[triangle->order[i]];
+            change = size > change ? size : change;
+        }
+        relation->penalty = penalty_of(solver, relation);
+        relation->square = dd_sub(square, relation->penalty);
+        relation->error =
+            change > 0 ? contraction * change / size_in_norms(solver, relation, &squares) : 0;
+        relation->square_error =
+            contraction * self->drops[r].hi + 2 * relation->error * relation->penalty.hi;
+    }
+    return FLR_OK;
 }
 
 static bool is_settled(const flr_solver *solver, const flr_relation *relation) {
@@ -112,40 +121,56 @@ static bool is_independent(const flr_solver *solver, const flr_relation *relatio
     return relation->square.hi - 8 * relation->square_error > rounding * rounding;
 }
 
-typedef struct {
-    const flr_solver *solver;
-    flr_relation *relations;
-    flr_vector gradients, steps; /* per worker */
-} gram_job;
-
-static void solve_by_gram(void *argument, ptrdiff_t index, int worker) {
-    const gram_job *job = argument;
-    const flr_solver *solver = job->solver;
-    const flr_kernels *kernels = solver->context->kernels;
-    const flr_gram *gram = solver->system->gram;
-    flr_relation *relation = &job->relations[index];
-    flr_vector gradient = dd_tail(job->gradients, worker * gram->size);
-    flr_vector step = dd_tail(job->steps, worker * gram->size);
-
-    dd_clear(relation->vector, gram->size);
-    relation->vector.hi[relation->column] = -1;
-    for (ptrdiff_t c = 0; c < gram->size; c++)
-        dd_set(gradient, c, dd_negate(dd_cell(gram, relation->column, c)));
-    double drop, contraction = solver->conditioning->contraction;
-    newton_step(solver, relation, gradient, dd_cell(gram, relation->column, relation->column), step,
-                &drop);
-    assume_errors(solver, relation, contraction);
-    if (gram->precision == solver->triangle->precision)
-        return;
-
-    /* The gram is better than the factor. Two steps at least bring the solution to its level. */
-    for (int i = 0; i < 2 || (i < FLR_MOST_REFINEMENTS && !is_settled(solver, relation)); i++) {
-        flr_gram_multiply(kernels, gram, relation->vector, gradient);
-        refine(solver, relation, gradient, kernels->dot(relation->vector, gradient, gram->size),
-               step);
+/* From coefficients of zero, where the gradient is a column of the gram. */
+static flr_status solve_by_gram(const newton *self) {
+    const flr_gram *gram = self->solver->system->gram;
+    for (ptrdiff_t r = 0; r < self->count; r++) {
+        flr_relation *relation = self->relations[r];
+        dd_clear(relation->vector, gram->size);
+        relation->vector.hi[relation->column] = -1;
+        relation->penalty = dd_from(0);
+        for (ptrdiff_t c = 0; c < gram->size; c++)
+            dd_set(self->gradients, r * self->width + c,
+                   dd_negate(dd_cell(gram, relation->column, c)));
+        dd_set(self->squares, r, dd_cell(gram, relation->column, relation->column));
     }
-    if (relation->is_target)
-        assume_errors(solver, relation, contraction * gram->noise / FLR_FLOAT64_NOISE);
+    FLR_TRY(take_steps(self));
+    for (ptrdiff_t r = 0; r < self->count; r++)
+        assume_errors(self->solver, self->relations[r], self->solver->conditioning->contraction);
+    return FLR_OK;
+}
+
+static void multiply_by_gram(void *argument, ptrdiff_t r, int worker) {
+    (void)worker;
+    const newton *self = argument;
+    const flr_kernels *kernels = self->solver->context->kernels;
+    flr_vector vector = self->relations[r]->vector,
+               gradient = dd_tail(self->gradients, r * self->width);
+    flr_gram_multiply(kernels, self->solver->system->gram, vector, gradient);
+    dd_set(self->squares, r, kernels->dot(vector, gradient, self->width));
+}
+
+/* Keep only the relations that are not settled. */
+static void drop_settled(newton *self) {
+    ptrdiff_t left = 0;
+    for (ptrdiff_t r = 0; r < self->count; r++)
+        if (!is_settled(self->solver, self->relations[r]))
+            self->relations[left++] = self->relations[r];
+    self->count = left;
+}
+
+/* The gram is better than the factor. Two steps at least bring the solution to its level. */
+static flr_status refine_by_gram(newton *self) {
+    flr_context *context = self->solver->context;
+    for (int round = 0; self->count && round < FLR_MOST_REFINEMENTS; round++) {
+        int workers =
+            flr_workers(context, self->count, (double)(self->count * self->width * self->width));
+        FLR_TRY(flr_parallel_for(context, self->count, workers, multiply_by_gram, self));
+        FLR_TRY(take_steps(self));
+        if (round)
+            drop_settled(self);
+    }
+    return self->count && self->solver->system->rough_factor ? FLR_NEEDS_PRECISION : FLR_OK;
 }
 
 /* A pass without centres has no low halves to pack or multiply. It cancels as many digits as the
@@ -158,10 +183,10 @@ static bool can_skip_centring(const flr_solver *solver) {
     return can;
 }
 
-static flr_status refine_by_data(const flr_solver *solver, flr_relation **relations,
-                                 ptrdiff_t count, flr_vector step) {
+static flr_status refine_by_data(const newton *self) {
+    const flr_solver *solver = self->solver;
     flr_context *context = solver->context;
-    ptrdiff_t width = solver->system->gram->size, one = width - 1;
+    ptrdiff_t count = self->count, width = self->width, one = width - 1;
     flr_mark mark = flr_set_mark(context);
     flr_basis basis = *solver->basis;
     flr_expansion uncentre = {0};
@@ -173,26 +198,25 @@ static flr_status refine_by_data(const flr_solver *solver, flr_relation **relati
     flr_sweep sweep = {.count = count,
                        .precision = FLR_DOUBLE_DOUBLE,
                        .vectors = vectors,
-                       .gradients = flr_take_vector(context, count * width, true),
-                       .squares = flr_take_vector(context, count, true)};
+                       .gradients = self->gradients,
+                       .squares = self->squares,
+                       .tiled = solver->triangle->precision == FLR_DOUBLE};
     FLR_TRY(context->status);
     for (ptrdiff_t i = 0; i < count; i++) {
         /* Move the relation to the nearest that the pass can take in float64. */
-        flr_vector vector = relations[i]->vector;
+        flr_vector vector = self->relations[i]->vector;
         memset(vector.lo, 0, (size_t)width * sizeof(double));
         dd constant = dd_get(vector, one);
         flr_expand_coefficients(&uncentre, vector);
         memcpy(vectors + i * width, vector.hi, (size_t)width * sizeof(double));
         dd_set(vector, one, dd_sub(constant, dd_from(vector.lo[one])));
+        self->relations[i]->penalty = penalty_of(solver, self->relations[i]);
     }
     FLR_TRY(flr_sweep_rows(context, solver->design, &basis, &sweep));
-    for (ptrdiff_t i = 0; i < count; i++) {
-        flr_vector gradient = dd_tail(sweep.gradients, i * width);
-        flr_expand_values(&uncentre, gradient);
-        refine(solver, relations[i], gradient, dd_get(sweep.squares, i), step);
-    }
+    for (ptrdiff_t i = 0; i < count; i++)
+        flr_expand_values(&uncentre, dd_tail(sweep.gradients, i * width));
     flr_release(context, mark);
-    return FLR_OK;
+    return take_steps(self);
 }
 
 /* A suspect that is merely close to dependent shows it in a few rows, which saves a whole pass. */
@@ -213,35 +237,55 @@ static flr_status screen_on_sample(const flr_solver *solver, const flr_relation 
 flr_status flr_regress(const flr_solver *solver, flr_relation *relations, ptrdiff_t count) {
     flr_context *context = solver->context;
     const flr_gram *gram = solver->system->gram;
-    int workers = flr_workers(context, count, (double)(count * gram->size * gram->size));
-    gram_job job = {solver, relations, flr_take_vector(context, workers * gram->size, true),
-                    flr_take_vector(context, workers * gram->size, solver->triangle->lower.lo)};
-    flr_relation **open = FLR_TAKE(context, flr_relation *, count);
+    ptrdiff_t width = gram->size;
+    flr_mark mark = flr_set_mark(context);
+    newton self = {solver,
+                   FLR_TAKE(context, flr_relation *, count),
+                   count,
+                   width,
+                   flr_take_vector(context, count * (width + 1), true),
+                   .steps = flr_take_vector(context, count * width, solver->triangle->lower.lo),
+                   .drops = FLR_TAKE(context, dd, count)};
     FLR_TRY(context->status);
-    FLR_TRY(flr_parallel_for(context, count, workers, solve_by_gram, &job));
+    self.squares = dd_tail(self.gradients, count * width);
+    for (ptrdiff_t r = 0; r < count; r++)
+        self.relations[r] = &relations[r];
+    FLR_TRY(solve_by_gram(&self));
+    if (gram->precision != solver->triangle->precision) {
+        FLR_TRY(refine_by_gram(&self));
+        for (self.count = 0; self.count < count; self.count++) {
+            flr_relation *relation = self.relations[self.count] = &relations[self.count];
+            if (relation->is_target)
+                assume_errors(solver, relation,
+                              solver->conditioning->contraction * gram->noise / FLR_FLOAT64_NOISE);
+        }
+    }
 
     for (int round = 0;; round++) {
-        ptrdiff_t unsettled = 0;
-        for (ptrdiff_t i = 0; i < count; i++) {
-            if (is_independent(solver, &relations[i]))
+        for (ptrdiff_t r = 0; r < self.count; r++)
+            if (is_independent(solver, self.relations[r]))
                 return FLR_NEEDS_PRECISION;
-            if (!is_settled(solver, &relations[i]))
-                open[unsettled++] = &relations[i];
-        }
-        if (!unsettled)
-            return FLR_OK;
+        drop_settled(&self);
+        if (!self.count)
+            break;
+        const flr_relation *first = self.relations[0];
         bool can_climb = gram->precision == FLR_DOUBLE;
-        bool too_costly = FLR_COLUMNS_A_REFINEMENT * (unsettled - 1) > gram->size;
+        bool too_costly = FLR_COLUMNS_A_REFINEMENT * (self.count - 1) > width;
         /* Each pass starts from float64 coefficients, which bounds what it can reach. */
-        bool futile = open[0]->is_target &&
-                      solver->conditioning->contraction * DBL_EPSILON > open[0]->tolerance;
+        bool futile =
+            first->is_target && solver->conditioning->contraction * DBL_EPSILON > first->tolerance;
         if (!solver->design || (can_climb && (too_costly || futile)) ||
-            round == FLR_MOST_REFINEMENTS)
-            return can_climb ? FLR_NEEDS_PRECISION : FLR_OK;
-        if (round == 0 && !open[0]->is_target)
-            FLR_TRY(screen_on_sample(solver, open[0]));
-        FLR_TRY(refine_by_data(solver, open, unsettled, job.steps));
+            round == FLR_MOST_REFINEMENTS) {
+            if (can_climb)
+                return FLR_NEEDS_PRECISION;
+            break;
+        }
+        if (round == 0 && !first->is_target)
+            FLR_TRY(screen_on_sample(solver, first));
+        FLR_TRY(refine_by_data(&self));
     }
+    flr_release(context, mark);
+    return FLR_OK;
 }
 
 flr_status flr_measure_square(const flr_solver *solver, flr_relation *relation) {

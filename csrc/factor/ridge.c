@@ -26,8 +26,8 @@ dd flr_penalty_root(double ridge, const flr_basis *basis, int exponent) {
     int own;
     double fraction = split_ridge(ridge, &own);
     exponent += own + flr_exponent(basis->root_scale);
-    return dd_ldexp(dd_sqrt(dd_from(fraction)),
-                    (int)flr_max(LIGHTEST, flr_min(exponent, HEAVIEST)));
+    return dd_scale(dd_sqrt(dd_from(fraction)),
+                    flr_power_of_two((int)flr_max(LIGHTEST, flr_min(exponent, HEAVIEST)), 1000));
 }
 
 void flr_finish_penalty(flr_solution *solution, double ridge, ptrdiff_t term, int exponent) {
@@ -44,9 +44,8 @@ static dd term_penalty_root(const flr_solver *solver, const flr_model *model, do
     return flr_penalty_root(ridge, solver->basis, flr_column_exponent(model, solver->basis, term));
 }
 
-/* Factor the gram again with the penalty on its diagonal. */
-static flr_status solve_penalized(const flr_solver *solver, const flr_model *model, double ridge,
-                                  flr_relation *targets) {
+flr_status flr_penalize(const flr_solver *solver, const flr_model *model, double ridge,
+                        flr_penalized *self) {
     flr_context *context = solver->context;
     ptrdiff_t width = flr_width(model);
     dd *penalty = FLR_ZEROS(context, dd, width);
@@ -55,26 +54,30 @@ static flr_status solve_penalized(const flr_solver *solver, const flr_model *mod
     for (ptrdiff_t c = 0; c < width; c++) {
         dd root = c < model->terms ? term_penalty_root(solver, model, ridge, c) : dd_from(0);
         penalty[c] = dd_mul(root, root);
-        norms[c] = hypot(solver->system->norms[c], root.hi);
+        norms[c] = sqrt(solver->system->norms[c] * solver->system->norms[c] + penalty[c].hi);
     }
-    flr_system system = *solver->system;
-    system.norms = norms;
-    system.rounding = (flr_rounding){0};
-    system.penalty = penalty;
+    *self = (flr_penalized){*solver->system, .solver = *solver};
+    self->system.norms = norms;
+    self->system.rounding = (flr_rounding){0};
+    self->system.penalty = penalty;
+    self->solver.system = &self->system;
+    self->solver.triangle = &self->triangle;
+    self->solver.conditioning = &self->conditioning;
+    FLR_TRY(flr_factor_system(context, &self->system, solver->triangle->precision, &self->triangle,
+                              &self->conditioning));
+    bool sound = self->triangle.rank == self->triangle.size &&
+                 self->conditioning.contraction <= flr_most_contraction(&self->system);
+    return sound ? FLR_OK : FLR_NEEDS_PRECISION;
+}
 
-    flr_triangle triangle;
-    flr_conditioning conditioning;
-    FLR_TRY(
-        flr_factor_system(context, &system, solver->triangle->precision, &triangle, &conditioning));
-    bool refinable = solver->design || triangle.precision == FLR_DOUBLE;
-    if (triangle.rank < triangle.size ||
-        conditioning.contraction > (refinable ? FLR_MOST_CONTRACTION : targets->tolerance))
+static flr_status solve_penalized(const flr_solver *solver, const flr_model *model, double ridge,
+                                  flr_relation *targets) {
+    flr_penalized penalized;
+    FLR_TRY(flr_penalize(solver, model, ridge, &penalized));
+    bool refinable = solver->design || penalized.triangle.precision == FLR_DOUBLE;
+    if (!refinable && penalized.conditioning.contraction > targets->tolerance)
         return FLR_NEEDS_PRECISION;
-    flr_solver penalized = *solver;
-    penalized.system = &system;
-    penalized.triangle = &triangle;
-    penalized.conditioning = &conditioning;
-    return flr_regress(&penalized, targets, model->targets);
+    return flr_regress(&penalized.solver, targets, model->targets);
 }
 
 /* image = L' (the factored part of `vector`) */

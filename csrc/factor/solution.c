@@ -1,36 +1,102 @@
 /* Solutions: filling them in, and keeping them. */
 #include "factor.h"
 
-flr_status flr_start_solution(flr_context *context, const flr_model *model, const flr_basis *basis,
-                              flr_solution *solution) {
-    ptrdiff_t length = model->targets * (model->terms + 1);
-    double *arrays = FLR_ZEROS(context, double, 2 * length + 2 * model->targets + model->terms);
+static flr_status start(flr_context *context, const flr_model *model, const flr_basis *basis,
+                        double *borrowed, flr_solution *solution) {
+    ptrdiff_t targets = model->targets, length = targets * (model->terms + 1);
+    double *arrays =
+        FLR_ZEROS(context, double, 2 * targets + model->terms + (borrowed ? targets : 2 * length));
     FLR_TRY(context->status);
-    *solution = (flr_solution){.model = *model,
-                               .basis = *basis,
-                               .relations = arrays,
-                               .theta = arrays + length,
-                               .residual_norm = arrays + 2 * length,
-                               .total_norm = arrays + 2 * length + model->targets,
-                               .centred = model->intercept,
-                               .factor = {*model, *basis, .condition = INFINITY,
-                                          .weakest = arrays + 2 * length + 2 * model->targets}};
+    double *rest = arrays + 2 * targets + model->terms;
+    *solution = (flr_solution){
+        .model = *model,
+        .basis = *basis,
+        .relations = borrowed ? NULL : rest,
+        .theta = borrowed ? borrowed : rest + length,
+        .residual_norm = arrays,
+        .total_norm = arrays + targets,
+        .centred = model->intercept,
+        .factor = {*model, *basis, .condition = INFINITY, .weakest = arrays + 2 * targets},
+        .constants = borrowed ? rest : NULL};
     solution->factor.model.targets = 0;
     return FLR_OK;
+}
+
+flr_status flr_start_solution(flr_context *context, const flr_model *model, const flr_basis *basis,
+                              flr_solution *solution) {
+    return start(context, model, basis, NULL, solution);
+}
+
+flr_status flr_start_solutions(flr_context *context, const flr_model *model,
+                               const flr_basis *features, const flr_request *request,
+                               flr_solution *solutions) {
+    /* A relation follows from theta unless the units have taken that out of range. */
+    bool borrows = request->theta && request->count == 1 && !flr_is_polynomial(model);
+    for (ptrdiff_t v = 0; borrows && v < model->features; v++)
+        borrows = 0x1p-100 < features->scale[v] && features->scale[v] < 0x1p100;
+    for (ptrdiff_t i = 0; i < request->count; i++) {
+        flr_basis basis;
+        FLR_TRY(flr_plain_basis(context, model, &basis));
+        flr_copy_features(&basis, features, model);
+        FLR_TRY(start(context, model, &basis, borrows ? request->theta : NULL, &solutions[i]));
+        solutions[i].finite = true;
+    }
+    return FLR_OK;
+}
+
+void flr_derive_relation(flr_solution *solution, ptrdiff_t target, double constant) {
+    ptrdiff_t terms = solution->model.terms;
+    if (!solution->relations) {
+        solution->constants[target] = constant;
+        return;
+    }
+    const double *scale = solution->basis.scale, *theta = solution->theta + target * (terms + 1);
+    double *relation = solution->relations + target * (terms + 1);
+    for (ptrdiff_t c = 0; c < terms; c++)
+        relation[c] = theta[1 + c] * scale[terms + target] / scale[c];
+    relation[terms] = constant;
+}
+
+void flr_restore_relations(flr_solution *solution, double *relations) {
+    solution->relations = relations;
+    for (ptrdiff_t t = 0; t < solution->model.targets; t++)
+        flr_derive_relation(solution, t, solution->constants[t]);
+}
+
+void flr_place_targets(const flr_solution *part, flr_choice choice, flr_solution *whole) {
+    ptrdiff_t features = part->model.features, length = part->model.terms + 1;
+    size_t bytes = (size_t)length * sizeof(double);
+    for (ptrdiff_t i = 0; i < choice.count; i++) {
+        ptrdiff_t t = flr_chosen(choice, i);
+        memcpy(whole->theta + t * length, part->theta + i * length, bytes);
+        if (whole->relations)
+            memcpy(whole->relations + t * length, part->relations + i * length, bytes);
+        else
+            whole->constants[t] = part->relations[(i + 1) * length - 1];
+        whole->residual_norm[t] = part->residual_norm[i];
+        whole->total_norm[t] = part->total_norm[i];
+        flr_copy_variable(&whole->basis, features + t, &part->basis, features + i);
+    }
 }
 
 flr_status flr_record_targets(flr_context *context, flr_relation *targets, flr_solution *solution) {
     const flr_model *model = &solution->model;
     const flr_basis *basis = &solution->basis;
-    flr_expansion to_raw = flr_expand_to_raw(context, model, basis);
+    bool linear = !flr_is_polynomial(model);
+    flr_expansion to_raw = linear ? (flr_expansion){0} : flr_expand_to_raw(context, model, basis);
     FLR_TRY(context->status);
-    for (ptrdiff_t t = 0; t < model->targets; t++) {
-        flr_narrow_relation(model, targets[t].vector.hi,
-                            solution->relations + t * (model->terms + 1));
-        int exponent = flr_column_exponent(model, basis, model->terms + t);
+    for (ptrdiff_t t = 0, one = flr_width(model) - 1; t < model->targets; t++) {
+        flr_vector vector = targets[t].vector;
+        flr_narrow_relation(model, vector.hi, solution->relations + t * (model->terms + 1));
+        if (linear && model->intercept) {
+            dd shift =
+                context->kernels->dot((flr_vector){basis->centre, NULL}, vector, model->terms);
+            dd_add_to(vector, one, dd_sub(dd_from(basis->centre[model->terms + t]), shift));
+        }
         bool is_raw = targets[t].raw.hi;
         flr_to_units(model, basis, is_raw ? &(flr_expansion){0} : &to_raw,
-                     is_raw ? targets[t].raw : targets[t].vector, exponent,
+                     is_raw ? targets[t].raw : vector,
+                     flr_column_exponent(model, basis, model->terms + t),
                      solution->theta + t * (model->terms + 1));
         solution->residual_norm[t] = dd_sqrt(targets[t].square).hi;
         solution->total_norm[t] = targets[t].spread;
@@ -80,8 +146,8 @@ size_t flr_kept_size(const flr_solution *solution, const flr_solution *sibling) 
     _Static_assert(sizeof(ptrdiff_t) == 8, "fastlr needs a 64-bit platform");
     const flr_model *model = &solution->model;
     ptrdiff_t variables = model->features + model->targets, row = model->terms + 1;
-    return 8 * (size_t)(3 * variables + (2 * model->targets + 1) * row + 2 * model->targets +
-                        (sibling ? 0 : cells_in(&solution->factor)));
+    return 8 * (size_t)(3 * variables + model->targets * (solution->relations ? 2 * row + 2 : 3) +
+                        row + (sibling ? 0 : cells_in(&solution->factor)));
 }
 
 void flr_keep(flr_solution *solution, const flr_solution *sibling, char *cursor) {
@@ -90,8 +156,12 @@ void flr_keep(flr_solution *solution, const flr_solution *sibling, char *cursor)
     solution->basis.scale = move(&cursor, solution->basis.scale, variables);
     solution->basis.centre = move(&cursor, solution->basis.centre, variables);
     solution->basis.epsilon = move(&cursor, solution->basis.epsilon, variables);
-    solution->relations = move(&cursor, solution->relations, model->targets * row);
-    solution->theta = move(&cursor, solution->theta, model->targets * row);
+    if (solution->relations) {
+        solution->relations = move(&cursor, solution->relations, model->targets * row);
+        solution->theta = move(&cursor, solution->theta, model->targets * row);
+    } else {
+        solution->constants = move(&cursor, solution->constants, model->targets);
+    }
     solution->residual_norm = move(&cursor, solution->residual_norm, model->targets);
     solution->total_norm = move(&cursor, solution->total_norm, model->targets);
     if (solution->constant)

@@ -48,7 +48,8 @@ static flr_status write_root(flr_context *context, const flr_factor *factor, int
         for (ptrdiff_t i = skip; i < coordinates.columns; i++)
             flr_row(&coordinates, c)[i] = flr_ldexp(flr_row(&coordinates, c)[i], exponent);
     }
-    flr_transpose_into(&(flr_matrix){root, coordinates.columns - skip, terms, terms},
+    flr_transpose_into(context->kernels,
+                       &(flr_matrix){root, coordinates.columns - skip, terms, terms},
                        coordinates.cells + skip, coordinates.step);
     flr_release(context, mark);
     return FLR_OK;

@@ -9,7 +9,7 @@ flr_status flr_start_clusters(const flr_whitener *whitener, const int64_t *label
         (flr_clusters){whitener, labels, count, flr_zero_matrix(context, w->columns, w->rows),
                        .turn_size = flr_max(w->rows, FLR_SLAB_BYTES / 8 / w->step)};
     FLR_TRY(context->status);
-    flr_transpose_into(&clusters->transposed, w->cells, w->step);
+    flr_transpose_into(context->kernels, &clusters->transposed, w->cells, w->step);
     if (count <= clusters->turn_size)
         return FLR_OK;
 

@@ -22,6 +22,11 @@ flr_design flr_design_of(const flr_matrix *matrix, flr_block *block);
 
 /* ---- predict.c ---- */
 
+/* The relation of a target of the turn, over the turn's columns, in a basis of the whole design
+ * that differs from the solution's only in the targets. */
+void flr_relation_in(const flr_solution *solution, const flr_turn *turn, ptrdiff_t target,
+                     const flr_basis *basis, double *vector);
+
 /* For a design of one row: each target less its prediction, in the user's units. */
 flr_status flr_residuals(flr_context *context, const flr_design *row, const flr_solution *solution,
                          double *residuals);

@@ -37,7 +37,9 @@ static flr_status refit_without(const search *self, ptrdiff_t row, ptrdiff_t rid
     others.roots.hi = self->roots;
     flr_solution solution;
     self->roots[row] = 0;
-    FLR_TRY(flr_fit(context, &others, &self->ridges[ridge], 1, &solution));
+    FLR_TRY(flr_fit(context, &others,
+                    &(flr_request){&self->ridges[ridge], 1, FLR_TOLERANCE, .lean = true},
+                    &solution));
     self->roots[row] = root;
     FLR_TRY(flr_residuals(context, &alone, &solution, errors));
     const flr_basis *basis = &self->solutions->basis;
@@ -114,7 +116,7 @@ static flr_status hold_out_turn(spectral_job *job) {
     const search *self = job->search;
     flr_context *context = self->context;
     const flr_model *model = &job->turn.design.model;
-    ptrdiff_t length = model->terms + 1, pairs = self->count * model->targets;
+    ptrdiff_t pairs = self->count * model->targets;
     flr_matrix vectors = flr_zero_matrix(context, job->size + pairs, flr_width(model));
     double *squares = FLR_ZEROS(context, double, pairs);
     flr_basis basis;
@@ -124,12 +126,9 @@ static flr_status hold_out_turn(spectral_job *job) {
                            (flr_vector){flr_row(&vectors, j), NULL});
         flr_row(&vectors, j)[model->terms] = 0;
     }
-    for (ptrdiff_t i = 0; i < pairs; i++) {
-        ptrdiff_t t = i % model->targets;
-        flr_widen_relation(
-            model, self->solutions[i / model->targets].relations + (job->turn.first + t) * length,
-            t, (flr_vector){flr_row(&vectors, job->size + i), NULL});
-    }
+    for (ptrdiff_t i = 0; i < pairs; i++)
+        flr_relation_in(&self->solutions[i / model->targets], &job->turn, i % model->targets,
+                        &self->solutions->basis, flr_row(&vectors, job->size + i));
     FLR_TRY(
         flr_multiply_rows(context, &job->turn.design, &basis,
                           &(flr_product_pass){vectors.cells, vectors.rows, vectors.step,
@@ -262,12 +261,12 @@ flr_status flr_leave_one_out(flr_context *context, const flr_design *design, con
                              double *residuals) {
     ptrdiff_t targets = design->model.targets, rows = design->rows;
     flr_request request = {ridges, count, FLR_TOLERANCE, .one_pass = true};
-    if (flr_plan(design, false) == FLR_BY_ROWS) {
+    if (flr_plan(design, &request, false) == FLR_BY_ROWS) {
         request.held_out = FLR_TAKE(context, double, count * targets * rows);
         FLR_TRY(context->status);
         flr_fill(request.held_out, count * targets * rows, NAN);
     }
-    FLR_TRY(flr_fit_design(context, design, &request, solutions));
+    FLR_TRY(flr_fit(context, design, &request, solutions));
     flr_mark mark = flr_set_mark(context);
     search self = {
         context, design,   ridges, count, targets, solutions, FLR_TAKE(context, double, rows),

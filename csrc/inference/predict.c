@@ -111,6 +111,18 @@ double flr_r_squared(double residual_norm, double total_norm) {
     return total_norm == 0 ? NAN : 1 - (residual_norm / total_norm) * (residual_norm / total_norm);
 }
 
+void flr_relation_in(const flr_solution *solution, const flr_turn *turn, ptrdiff_t target,
+                     const flr_basis *basis, double *vector) {
+    const flr_model *model = &turn->design.model;
+    ptrdiff_t v = model->features + turn->first + target, one = flr_width(model) - 1;
+    double ratio = basis->scale[v] / solution->basis.scale[v];
+    flr_widen_relation(model, solution->relations + (turn->first + target) * (model->terms + 1),
+                       target, (flr_vector){vector, NULL});
+    for (ptrdiff_t c = 0; c < model->terms; c++)
+        vector[c] *= ratio;
+    vector[one] = vector[one] * ratio + (solution->basis.centre[v] * ratio - basis->centre[v]);
+}
+
 /* `basis` has the features as they were fitted, and the targets as these rows need. */
 static flr_status score_turn(flr_context *context, const flr_turn *turn,
                              const flr_solution *solution, const flr_basis *basis,
@@ -121,14 +133,7 @@ static flr_status score_turn(flr_context *context, const flr_turn *turn,
     flr_vector vectors = flr_take_vector(context, model->targets * width, false);
     FLR_TRY(flr_basis_of_turn(context, turn, basis, &own));
     for (ptrdiff_t t = 0; t < model->targets; t++) {
-        ptrdiff_t v = model->features + turn->first + t;
-        double ratio = basis->scale[v] / solution->basis.scale[v], *vector = vectors.hi + t * width;
-        flr_widen_relation(model, solution->relations + (turn->first + t) * (model->terms + 1), t,
-                           dd_tail(vectors, t * width));
-        for (ptrdiff_t c = 0; c < model->terms; c++)
-            vector[c] *= ratio;
-        vector[width - 1] =
-            vector[width - 1] * ratio + (solution->basis.centre[v] * ratio - basis->centre[v]);
+        flr_relation_in(solution, turn, t, basis, vectors.hi + t * width);
     }
     return flr_sweep_rows(
         context, &turn->design, &own,

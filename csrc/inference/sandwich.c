@@ -181,8 +181,8 @@ static flr_status write_root(const sandwich_job *job, double multiple, double *r
                  flr_row(&transposed, places[meat->order[i]]), flr_min(i + 1, meat->rank));
     if (job->kind != FLR_CLUSTERED)
         FLR_TRY(flr_solve_triangle(context, terms, false, &transposed));
-    flr_transpose_into(&(flr_matrix){root, meat->rank, size, size}, transposed.cells,
-                       transposed.step);
+    flr_transpose_into(context->kernels, &(flr_matrix){root, meat->rank, size, size},
+                       transposed.cells, transposed.step);
     return FLR_OK;
 }
 

@@ -18,12 +18,13 @@ typedef struct {
 typedef struct {
     double *cells;
     ptrdiff_t band_step, row_step, panel_step, lane_step;
+    double *lows; /* if set, the low halves of double-double cells, laid out alike */
 } flr_view;
 
 typedef enum { FLR_SET, FLR_ADD, FLR_SUBTRACT } flr_update;
 
 /* c = a b, c += a b or c -= a b. The rows of b and c are whole vectors at an even step, padded like
- * those of a packed block. */
+ * those of a packed block. If c has lows, the product is double-double and is always added. */
 typedef struct {
     flr_view a, b, c;
     ptrdiff_t rows, depth, columns;
@@ -87,6 +88,10 @@ typedef struct flr_kernels {
     void (*cross)(const flr_packed *packed, flr_range rows, flr_range columns, const flr_gram *gram,
                   flr_prefetch *prefetch);
 
+    /* out += a' b, for two blocks of the same rows, in float64. */
+    void (*cross_pair)(const flr_packed *a, const flr_packed *b, double *out, ptrdiff_t step,
+                       flr_prefetch *prefetch);
+
     /* products += block vector; sums += block' products. Vectors are padded like the block. */
     void (*multiply)(const flr_packed *packed, const double *vector, flr_vector products,
                      flr_prefetch *prefetch);
@@ -105,6 +110,16 @@ typedef struct flr_kernels {
 
     void (*multiply_matrices)(const flr_product *product);
 
+    /* to = (from times the gain of each column, unless `gains` is NULL)'. Both have their rows in
+     * whole vectors. No cell outside the shape is written. */
+    void (*transpose)(flr_view from, flr_view to, ptrdiff_t rows, ptrdiff_t columns,
+                      const double *gains);
+
+    /* Per column, with each row times its weight if there are any: add the sum of the squares, and
+     * raise `largest`, if it is set, to the largest square. Both are padded like the rows. */
+    void (*fold_squares)(flr_view cells, ptrdiff_t rows, ptrdiff_t columns, const double *weights,
+                         double *sums, double *largest);
+
     /* b = L^-1 b, for the lower triangle with cell (i, k) at i * row_step + k * column_step. A zero
      * on its diagonal clears the row. */
     void (*solve_rows)(flr_view b, ptrdiff_t rows, ptrdiff_t columns, const double *lower,
@@ -119,6 +134,9 @@ typedef struct flr_kernels {
     void (*add_multiple)(dd factor, flr_vector a, flr_vector b,
                          ptrdiff_t count); /* b += factor a */
     void (*rotate)(dd cosine, dd sine, flr_vector a, flr_vector b, ptrdiff_t count);
+
+    /* The largest |a b| over the cells, in float64. *squares gets the sum of the squares. */
+    double (*largest_product)(const double *a, const double *b, ptrdiff_t count, double *squares);
 
     /* (a, b) = (mix[0] a + mix[1] b, mix[2] a + mix[3] b), in float64. */
     void (*combine)(const double mix[4], double *a, double *b, ptrdiff_t count);
@@ -135,22 +153,31 @@ typedef struct flr_kernels {
 
 static inline flr_view flr_view_packed(const flr_kernels *kernels, const flr_packed *packed) {
     ptrdiff_t lanes = kernels->lanes;
-    return (flr_view){packed->cells.hi, lanes * lanes, lanes, packed->panel_step, 1};
+    return (flr_view){packed->cells.hi, lanes * lanes, lanes, packed->panel_step, 1,
+                      packed->cells.lo};
 }
 
 static inline flr_view flr_view_rows(const flr_kernels *kernels, const double *cells,
                                      ptrdiff_t step) {
-    return (flr_view){(double *)cells, kernels->lanes * step, step, kernels->lanes, 1};
+    return (flr_view){(double *)cells, kernels->lanes * step, step, kernels->lanes, 1, NULL};
+}
+
+static inline flr_view flr_view_vectors(const flr_kernels *kernels, flr_vector cells,
+                                        ptrdiff_t step) {
+    return (flr_view){cells.hi, kernels->lanes * step, step, kernels->lanes, 1, cells.lo};
 }
 
 static inline flr_view flr_transposed(flr_view view) {
-    return (flr_view){view.cells, view.panel_step, view.lane_step, view.band_step, view.row_step};
+    return (flr_view){view.cells,     view.panel_step, view.lane_step,
+                      view.band_step, view.row_step,   view.lows};
 }
 
 /* The part from a corner on, which must lie on a multiple of the lanes. */
 static inline flr_view flr_view_from(flr_view view, ptrdiff_t lanes, ptrdiff_t row,
                                      ptrdiff_t column) {
-    view.cells += row / lanes * view.band_step + column / lanes * view.panel_step;
+    ptrdiff_t offset = row / lanes * view.band_step + column / lanes * view.panel_step;
+    view.cells += offset;
+    view.lows = view.lows ? view.lows + offset : NULL;
     return view;
 }
 

@@ -1,4 +1,4 @@
-/* Products and triangular solves of whole matrices, in float64. */
+/* Products, transposes and triangular solves of whole matrices. */
 
 typedef struct {
     flr_view a, b, c;
@@ -55,10 +55,9 @@ static flr_view compacted(flr_view b, ptrdiff_t depth, ptrdiff_t panels, double 
     return (flr_view){buffer, .row_step = TILE_PANELS * LANES, .panel_step = LANES};
 }
 
-static void multiply_matrices(const flr_product *product) {
+static void multiply_plainly(const flr_product p) {
     enum { WIDTH = TILE_PANELS * LANES };
     _Alignas(64) double buffer[DEPTH * WIDTH];
-    const flr_product p = *product;
     bool compact = p.b.row_step > 2 * WIDTH && p.rows > LANES;
     for (ptrdiff_t k = 0; k < p.depth || k == 0; k += DEPTH) {
         product_tile t = {.depth = flr_min(DEPTH, p.depth - k),
@@ -71,6 +70,165 @@ static void multiply_matrices(const flr_product *product) {
                 t.a = flr_view_from(p.a, LANES, i, k);
                 t.c = flr_view_from(p.c, LANES, i, j);
                 run_product_tile(flr_min(LANES, p.rows - i), panels, &t);
+            }
+        }
+    }
+}
+
+/* ---- In double-double ---- */
+
+/* One panel wide. The norms of the rows of `a` and of the columns of `b` bound the sums. */
+FLR_INLINE void precise_product_tile_of(int rows, product_tile t, vec a_norms, vec b_norms) {
+    vdd sums[LANES];
+    UNROLL for (int i = 0; i < rows; i++) sums[i] = (vdd){3 * a_norms[i] * b_norms, {0}};
+    const double *b = t.b.cells;
+    for (ptrdiff_t k = 0, panel = 0; k < t.depth; k += LANES, panel += t.a.panel_step) {
+        const double *a = t.a.cells + panel;
+        for (ptrdiff_t left = t.depth - k < LANES ? t.depth - k : LANES; left; left--) {
+            vdd right = {vec_load(b), {0}};
+            UNROLL for (int i = 0; i < rows; i++) {
+                vdd factor = {vec_all(a[i * t.a.row_step]), {0}};
+                sums[i] = vdd_anchored_fma(factor, false, right, false, sums[i]);
+                sums[i].lo = vec_hold(sums[i].lo);
+            }
+            a += t.a.lane_step;
+            b += t.b.row_step;
+        }
+    }
+    flr_vector out = {t.c.cells, t.c.lows};
+    UNROLL for (int i = 0; i < rows; i++) {
+        vdd sum = {sums[i].hi - 3 * a_norms[i] * b_norms, sums[i].lo};
+        sum = vdd_loose_add(vdd_load(out, i * t.c.row_step), sum);
+        vdd_store(out, i * t.c.row_step, vdd_sum(sum.hi, sum.lo));
+    }
+}
+
+__attribute__((noinline)) static void
+run_precise_product_tile(ptrdiff_t rows, const product_tile *t, vec a_norms, vec b_norms) {
+    WITH_CONSTANT(rows, LANES, precise_product_tile_of(constant, *t, a_norms, b_norms))
+}
+
+static vec norms_of_columns(flr_view panel, ptrdiff_t rows) {
+    vec sums[2] = {0};
+    for (ptrdiff_t r = 0; r < rows; r += 2) {
+        vec even = vec_load(panel.cells + r * panel.row_step);
+        vec odd = r + 1 < rows ? vec_load(panel.cells + (r + 1) * panel.row_step) : (vec){0};
+        sums[0] = vec_fma(even, even, sums[0]);
+        sums[1] = vec_fma(odd, odd, sums[1]);
+    }
+    return vec_sqrt(sums[0] + sums[1]);
+}
+
+/* Of a band of `a`, which has either its rows or its columns in whole vectors. */
+static vec norms_of_rows(flr_view band, ptrdiff_t rows, ptrdiff_t depth) {
+    if (band.lane_step != 1)
+        return norms_of_columns(flr_transposed(band), depth);
+    vec sums[LANES] = {0};
+    for (ptrdiff_t k = 0; k < depth; k += LANES, band.cells += band.panel_step) {
+        UNROLL for (int i = 0; i < LANES; i++) {
+            vec cells = vec_load(band.cells + (i < rows ? i : 0) * band.row_step);
+            sums[i] = vec_fma(cells, cells, sums[i]);
+        }
+    }
+    return vec_sqrt(vec_totals(sums));
+}
+
+static void multiply_precisely(const flr_product p) {
+    vec a_norms[FLR_BAND / LANES];
+    for (ptrdiff_t top = 0; top < p.rows; top += FLR_BAND) {
+        ptrdiff_t rows = flr_min(FLR_BAND, p.rows - top);
+        for (ptrdiff_t k = 0; k < p.depth; k += DEPTH) {
+            product_tile t = {.depth = flr_min(DEPTH, p.depth - k)};
+            for (ptrdiff_t i = 0; i < rows; i += LANES)
+                a_norms[i / LANES] =
+                    norms_of_rows(flr_view_from(p.a, LANES, top + i, k), rows - i, t.depth);
+            for (ptrdiff_t j = 0; j < p.columns; j += LANES) {
+                t.b = flr_view_from(p.b, LANES, k, j);
+                vec b_norms = norms_of_columns(t.b, t.depth);
+                for (ptrdiff_t i = 0; i < rows; i += LANES) {
+                    t.a = flr_view_from(p.a, LANES, top + i, k);
+                    t.c = flr_view_from(p.c, LANES, top + i, j);
+                    run_precise_product_tile(flr_min(LANES, rows - i), &t, a_norms[i / LANES],
+                                             b_norms);
+                }
+            }
+        }
+    }
+}
+
+static flr_view lows_of(flr_view view) {
+    view.cells = view.lows;
+    return view;
+}
+
+static void multiply_matrices(const flr_product *product) {
+    const flr_product p = *product;
+    if (!p.c.lows) {
+        multiply_plainly(p);
+        return;
+    }
+    /* Products with low halves need only float64. They go first: the last step normalizes. */
+    if (p.a.lows)
+        multiply_plainly(
+            (flr_product){lows_of(p.a), p.b, lows_of(p.c), p.rows, p.depth, p.columns, FLR_ADD});
+    if (p.b.lows)
+        multiply_plainly(
+            (flr_product){p.a, lows_of(p.b), lows_of(p.c), p.rows, p.depth, p.columns, FLR_ADD});
+    multiply_precisely(p);
+}
+
+/* ---- Other operations ---- */
+
+static void transpose_cells(flr_view from, flr_view to, ptrdiff_t rows, ptrdiff_t columns,
+                            const double *gains) {
+    for (ptrdiff_t c = 0; c < columns; c += LANES) {
+        for (ptrdiff_t r = 0; r < rows; r += LANES) {
+            const double *in = flr_view_from(from, LANES, r, c).cells;
+            double *out = flr_view_from(to, LANES, c, r).cells;
+            if (r + LANES > rows || c + LANES > columns) {
+                for (ptrdiff_t j = 0; j < flr_min(LANES, columns - c); j++)
+                    for (ptrdiff_t i = 0; i < flr_min(LANES, rows - r); i++)
+                        out[j * to.row_step + i] =
+                            in[i * from.row_step + j] * (gains ? gains[c + j] : 1);
+                continue;
+            }
+            vec square[LANES], gain = gains ? vec_load(gains + c) : vec_all(1);
+            UNROLL for (int i = 0; i < LANES; i++) square[i] =
+                vec_load(in + i * from.row_step) * gain;
+            vec_transpose(square);
+            UNROLL for (int j = 0; j < LANES; j++) vec_store(out + j * to.row_step, square[j]);
+        }
+    }
+}
+
+static void transpose(flr_view from, flr_view to, ptrdiff_t rows, ptrdiff_t columns,
+                      const double *gains) {
+    transpose_cells(from, to, rows, columns, gains);
+    if (from.lows && to.lows)
+        transpose_cells(lows_of(from), lows_of(to), rows, columns, gains);
+}
+
+static void fold_squares(flr_view cells, ptrdiff_t rows, ptrdiff_t columns, const double *weights,
+                         double *sums, double *largest) {
+    enum { CHAINS = 4 };
+    for (ptrdiff_t c = 0; c < columns; c += LANES, cells.cells += cells.panel_step) {
+        vec parts[CHAINS] = {0}, most[CHAINS] = {0};
+        for (ptrdiff_t r = 0; r < rows; r += CHAINS) {
+            UNROLL for (int s = 0; s < CHAINS; s++) {
+                if (r + s >= rows)
+                    continue;
+                vec cell = vec_load(cells.cells + (r + s) * cells.row_step);
+                cell = weights ? cell * weights[r + s] : cell;
+                cell *= cell;
+                parts[s] += cell;
+                most[s] = vec_select(cell > most[s], cell, most[s]);
+            }
+        }
+        vec_store(sums + c, vec_load(sums + c) + ((parts[0] + parts[1]) + (parts[2] + parts[3])));
+        UNROLL for (int s = 0; s < CHAINS; s++) {
+            if (largest) {
+                vec held = vec_load(largest + c);
+                vec_store(largest + c, vec_select(most[s] > held, most[s], held));
             }
         }
     }

@@ -34,12 +34,16 @@ FLR_INLINE void put(flr_vector cells, ptrdiff_t at, bool precise, vec values, ve
 static row_panels find_panels(const flr_packer *packer, ptrdiff_t row, ptrdiff_t rows,
                               ptrdiff_t column, ptrdiff_t columns) {
     const flr_design *design = packer->design;
-    bool possible = !design->model.factors && column + LANES <= design->model.features;
+    const flr_model *model = &design->model;
+    /* Alone, the targets are read like features, as long as they lie side by side. */
+    ptrdiff_t plain = model->features || design->stored ? model->features : model->targets;
+    bool possible = !model->factors && column + LANES <= plain;
     ptrdiff_t variable = possible ? flr_stored_variable(design, column) : 0;
     const flr_block *block = possible ? row_major_block(design, variable, row, rows) : NULL;
     if (!block)
         return (row_panels){0};
-    ptrdiff_t available = block->first_variable + block->variables - variable;
+    ptrdiff_t available =
+        flr_min(block->first_variable + block->variables - variable, plain - column);
     return (row_panels){address_of(design, block, variable, row),
                         (available < columns ? available : columns) / LANES * LANES,
                         block->values.row_step,

@@ -137,3 +137,19 @@ static void cross(const flr_packed *packed, flr_range rows, flr_range columns, c
         }
     }
 }
+
+static void cross_pair(const flr_packed *a, const flr_packed *b, double *out, ptrdiff_t step,
+                       flr_prefetch *prefetch) {
+    tile t = {.depth = a->rows, .panel_step = b->panel_step, .out_step = step};
+    for (ptrdiff_t top = 0; top < a->columns; top += FLR_BAND) {
+        for (ptrdiff_t j = 0; j < b->columns; j += TILE_PANELS * LANES) {
+            t.b.hi = b->cells.hi + j / LANES * b->panel_step;
+            for (ptrdiff_t i = top; i < flr_min(top + FLR_BAND, a->columns); i += LANES) {
+                t.a.hi = a->cells.hi + i / LANES * a->panel_step;
+                t.out.hi = out + i * step + j;
+                plain_tile(flr_min(LANES, a->columns - i),
+                           flr_min(TILE_PANELS, flr_ceil_div(b->columns - j, LANES)), &t, prefetch);
+            }
+        }
+    }
+}

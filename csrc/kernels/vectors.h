@@ -84,6 +84,26 @@ static void rotate(dd cosine, dd sine, flr_vector a, flr_vector b, ptrdiff_t cou
     }
 }
 
+static double largest_product(const double *a, const double *b, ptrdiff_t count, double *squares) {
+    vec sums = {0}, most = {0};
+    ptrdiff_t i = 0;
+    for (; i + LANES <= count; i += LANES) {
+        vec product = vec_load(a + i) * vec_load(b + i);
+        sums = vec_fma(product, product, sums);
+        product = vec_select(product < 0, -product, product);
+        most = vec_select(product > most, product, most);
+    }
+    double largest = 0;
+    *squares = vec_total(sums);
+    UNROLL for (int lane = 0; lane < LANES; lane++) largest =
+        most[lane] > largest ? most[lane] : largest;
+    for (; i < count; i++) {
+        *squares += (a[i] * b[i]) * (a[i] * b[i]);
+        largest = fabs(a[i] * b[i]) > largest ? fabs(a[i] * b[i]) : largest;
+    }
+    return largest;
+}
+
 static void combine(const double mix[4], double *a, double *b, ptrdiff_t count) {
     double aa = mix[0], ab = mix[1], ba = mix[2], bb = mix[3];
     ptrdiff_t i = 0;

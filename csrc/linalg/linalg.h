@@ -63,10 +63,39 @@ double flr_norm(const double *values, ptrdiff_t count, ptrdiff_t step);
 void flr_column_norms(const flr_matrix *matrix, double *norms);
 
 /* Write the transpose of a row-major array with rows `step` apart, which has the matrix's shape. */
-void flr_transpose_into(const flr_matrix *matrix, const double *from, ptrdiff_t step);
+void flr_transpose_into(const flr_kernels *kernels, const flr_matrix *matrix, const double *from,
+                        ptrdiff_t step);
 
 /* c = a b, on all the threads. */
 flr_status flr_multiply(flr_context *context, flr_view a, const flr_matrix *b, const flr_matrix *c);
+
+/* A matrix that knows where its zeros are. For each band of rows it has the columns that are not
+ * all zeros, but for the last panel, which is often full where the rest is a triangle. */
+typedef struct {
+    flr_matrix matrix;
+    flr_range *spans;
+} flr_banded;
+
+enum { FLR_BANDED_ROWS = 24 };
+
+flr_status flr_find_bands(flr_context *context, flr_matrix matrix, flr_banded *banded);
+
+/* c = a b for `count` columns of b, on this thread. */
+void flr_multiply_banded(const flr_kernels *kernels, const flr_banded *a, flr_view b, flr_view c,
+                         ptrdiff_t count);
+
+/* Likewise c = b a' for `count` rows of b. A c in double-double must start as zeros. */
+void flr_multiply_by_banded(const flr_kernels *kernels, flr_view b, const flr_banded *a,
+                            const flr_matrix *a_transposed, flr_view c, ptrdiff_t count);
+
+/* gram += factor matrix' matrix, in float64. */
+flr_status flr_add_gram_of(flr_context *context, const flr_matrix *matrix, double factor,
+                           const flr_gram *gram);
+
+/* New matrices: a b, which skips the zeros of a, and a transpose. */
+flr_status flr_product_of(flr_context *context, const flr_matrix *a, const flr_matrix *b,
+                          flr_matrix *c);
+flr_matrix flr_transpose_of(flr_context *context, const flr_matrix *matrix);
 
 /* ---- triangular.c ---- */
 
@@ -74,9 +103,22 @@ flr_status flr_multiply(flr_context *context, flr_view a, const flr_matrix *b, c
 flr_status flr_solve_triangle(flr_context *context, const flr_triangle *triangle, bool transposed,
                               const flr_matrix *b);
 
+/* x = (L L')^-1 x for each of `count` vectors, `step` apart and in the precision of the triangle.
+ * Unless it is NULL, `squares` gets |L^-1 x|^2 for each. */
+flr_status flr_solve_vectors(flr_context *context, const flr_triangle *triangle, flr_vector vectors,
+                             ptrdiff_t step, ptrdiff_t count, dd *squares);
+
 /* L^-1, into a square matrix of zeros. */
 flr_status flr_invert_triangle(flr_context *context, const flr_triangle *triangle,
                                const flr_matrix *inverse);
+
+/* ---- svd.c ---- */
+
+/* The eigenvalues of matrix matrix' in falling order, with errors relative to the largest, and the
+ * eigenvectors as rows. Only where a fast SVD is set. */
+bool flr_has_gram_spectrum(void);
+flr_status flr_gram_spectrum(const double *matrix, ptrdiff_t rows, ptrdiff_t columns,
+                             double *values, double *vectors);
 
 /* ---- givens.c ---- */
 

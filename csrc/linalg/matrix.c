@@ -32,11 +32,10 @@ void flr_column_norms(const flr_matrix *matrix, double *norms) {
                                          : flr_norm(matrix->cells + c, matrix->rows, matrix->step);
 }
 
-void flr_transpose_into(const flr_matrix *matrix, const double *from, ptrdiff_t step) {
-    for (ptrdiff_t left = 0; left < matrix->columns; left += FLR_ROW_GROUP)
-        for (ptrdiff_t i = 0; i < matrix->rows; i++)
-            for (ptrdiff_t c = left; c < flr_min(left + FLR_ROW_GROUP, matrix->columns); c++)
-                flr_row(matrix, i)[c] = from[c * step + i];
+void flr_transpose_into(const flr_kernels *kernels, const flr_matrix *matrix, const double *from,
+                        ptrdiff_t step) {
+    kernels->transpose(flr_view_rows(kernels, from, step), flr_view_matrix(kernels, matrix),
+                       matrix->columns, matrix->rows, NULL);
 }
 
 void flr_write_symmetric(const double *lower, ptrdiff_t step, ptrdiff_t size, double *matrix) {
@@ -81,4 +80,134 @@ flr_status flr_multiply(flr_context *context, flr_view a, const flr_matrix *b,
     double cycles = (double)c->rows * (double)b->rows * (double)c->columns / 8;
     return flr_parallel_for(context, cells, flr_workers(context, cells, cycles), multiply_cell,
                             &job);
+}
+
+static ptrdiff_t last_panel(const flr_matrix *matrix) {
+    return (matrix->columns - 1) / FLR_ROW_GROUP * FLR_ROW_GROUP;
+}
+
+flr_status flr_find_bands(flr_context *context, flr_matrix matrix, flr_banded *banded) {
+    ptrdiff_t bands = flr_ceil_div(matrix.rows, FLR_BANDED_ROWS), end = last_panel(&matrix);
+    *banded = (flr_banded){matrix, FLR_TAKE(context, flr_range, bands)};
+    FLR_TRY(context->status);
+    for (ptrdiff_t band = 0, i = 0; band < bands; band++) {
+        flr_range span = {end, 0};
+        for (; i < flr_min((band + 1) * FLR_BANDED_ROWS, matrix.rows); i++) {
+            const double *row = flr_row(&matrix, i);
+            ptrdiff_t first = 0, last = end;
+            while (first < span.begin && row[first] == 0)
+                first++;
+            while (last > span.end && row[last - 1] == 0)
+                last--;
+            span = (flr_range){first, last};
+        }
+        span = (flr_range){span.begin / FLR_ROW_GROUP * FLR_ROW_GROUP,
+                           flr_round_up(span.end, FLR_ROW_GROUP)};
+        banded->spans[band] = span.begin < span.end ? span : (flr_range){end, end};
+    }
+    return FLR_OK;
+}
+
+/* The one or two ranges of columns that a band needs. Returns how many. */
+static int ranges_of_band(const flr_banded *a, ptrdiff_t top, flr_range ranges[2]) {
+    ranges[0] = a->spans[top / FLR_BANDED_ROWS];
+    ranges[1] = (flr_range){last_panel(&a->matrix), a->matrix.columns};
+    bool joined = ranges[0].end == ranges[1].begin;
+    ranges[0].end = joined ? ranges[1].end : ranges[0].end;
+    return joined ? 1 : 2;
+}
+
+void flr_multiply_banded(const flr_kernels *kernels, const flr_banded *a, flr_view b, flr_view c,
+                         ptrdiff_t count) {
+    ptrdiff_t lanes = kernels->lanes;
+    flr_range ranges[2];
+    for (ptrdiff_t top = 0; top < a->matrix.rows; top += FLR_BANDED_ROWS)
+        for (int i = 0, parts = ranges_of_band(a, top, ranges); i < parts; i++)
+            kernels->multiply_matrices(&(flr_product){
+                flr_view_from(flr_view_matrix(kernels, &a->matrix), lanes, top, ranges[i].begin),
+                flr_view_from(b, lanes, ranges[i].begin, 0), flr_view_from(c, lanes, top, 0),
+                flr_min(FLR_BANDED_ROWS, a->matrix.rows - top), ranges[i].end - ranges[i].begin,
+                count, i ? FLR_ADD : FLR_SET});
+}
+
+void flr_multiply_by_banded(const flr_kernels *kernels, flr_view b, const flr_banded *a,
+                            const flr_matrix *a_transposed, flr_view c, ptrdiff_t count) {
+    ptrdiff_t lanes = kernels->lanes;
+    flr_range ranges[2];
+    for (ptrdiff_t left = 0; left < a->matrix.rows; left += FLR_BANDED_ROWS)
+        for (int i = 0, parts = ranges_of_band(a, left, ranges); i < parts; i++)
+            kernels->multiply_matrices(&(flr_product){
+                flr_view_from(b, lanes, 0, ranges[i].begin),
+                flr_view_from(flr_view_matrix(kernels, a_transposed), lanes, ranges[i].begin, left),
+                flr_view_from(c, lanes, 0, left), count, ranges[i].end - ranges[i].begin,
+                flr_min(FLR_BANDED_ROWS, a->matrix.rows - left), i ? FLR_ADD : FLR_SET});
+}
+
+typedef struct {
+    const flr_kernels *kernels;
+    const flr_banded *a;
+    const flr_matrix *b, *c;
+} banded_job;
+
+static void multiply_strip(void *argument, ptrdiff_t strip, int worker) {
+    (void)worker;
+    const banded_job *job = argument;
+    ptrdiff_t left = strip * FLR_STRIP;
+    flr_multiply_banded(job->kernels, job->a,
+                        flr_view_rows(job->kernels, job->b->cells + left, job->b->step),
+                        flr_view_rows(job->kernels, job->c->cells + left, job->c->step),
+                        flr_min(FLR_STRIP, job->b->columns - left));
+}
+
+flr_status flr_product_of(flr_context *context, const flr_matrix *a, const flr_matrix *b,
+                          flr_matrix *c) {
+    *c = flr_zero_matrix(context, a->rows, b->columns);
+    flr_banded banded;
+    FLR_TRY(flr_find_bands(context, *a, &banded));
+    ptrdiff_t strips = flr_ceil_div(b->columns, FLR_STRIP);
+    double cycles = (double)a->rows * (double)a->columns * (double)b->columns / 16;
+    return flr_parallel_for(context, strips, flr_workers(context, strips, cycles), multiply_strip,
+                            &(banded_job){context->kernels, &banded, b, c});
+}
+
+flr_matrix flr_transpose_of(flr_context *context, const flr_matrix *matrix) {
+    flr_matrix transposed = flr_zero_matrix(context, matrix->columns, matrix->rows);
+    if (transposed.cells)
+        flr_transpose_into(context->kernels, &transposed, matrix->cells, matrix->step);
+    return transposed;
+}
+
+typedef struct {
+    const flr_kernels *kernels;
+    const flr_matrix *matrix;
+    double factor;
+    const flr_gram *gram;
+    flr_matrix strips; /* for each worker */
+} gram_job;
+
+static void square_strip(void *argument, ptrdiff_t strip, int worker) {
+    const gram_job *job = argument;
+    const flr_matrix *matrix = job->matrix;
+    ptrdiff_t left = strip * FLR_STRIP, count = flr_min(FLR_STRIP, matrix->columns - left);
+    flr_view rest = flr_view_rows(job->kernels, matrix->cells + left, matrix->step);
+    double *sums = flr_row(&job->strips, worker);
+    job->kernels->multiply_matrices(
+        &(flr_product){flr_transposed(rest), rest, flr_view_rows(job->kernels, sums, FLR_STRIP),
+                       matrix->columns - left, matrix->rows, count, FLR_SET});
+    for (ptrdiff_t i = left; i < matrix->columns; i++, sums += FLR_STRIP)
+        flr_axpy(job->kernels, job->factor, sums, job->gram->cells.hi + i * job->gram->step + left,
+                 count);
+}
+
+flr_status flr_add_gram_of(flr_context *context, const flr_matrix *matrix, double factor,
+                           const flr_gram *gram) {
+    ptrdiff_t size = matrix->columns, strips = flr_ceil_div(size, FLR_STRIP);
+    int workers = flr_workers(context, strips, (double)(size * size) * (double)matrix->rows / 32);
+    flr_mark mark = flr_set_mark(context);
+    gram_job job = {context->kernels, matrix, factor, gram,
+                    flr_zero_matrix(context, workers, size * FLR_STRIP)};
+    FLR_TRY(context->status);
+    FLR_TRY(flr_parallel_for(context, strips, workers, square_strip, &job));
+    flr_release(context, mark);
+    return FLR_OK;
 }

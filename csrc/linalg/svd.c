@@ -12,6 +12,15 @@ void flr_set_fast_svd(flr_fast_svd *svd) {
     fast_svd = svd;
 }
 
+bool flr_has_gram_spectrum(void) {
+    return fast_svd;
+}
+
+flr_status flr_gram_spectrum(const double *matrix, ptrdiff_t rows, ptrdiff_t columns,
+                             double *values, double *vectors) {
+    return fast_svd(matrix, rows, columns, true, values, vectors) ? FLR_OK : FLR_INTERRUPTED;
+}
+
 /* Each column is held as a unit vector and a size, so that no square leaves float64. */
 typedef struct {
     const flr_kernels *kernels;
@@ -98,7 +107,7 @@ static bool has_like_sizes(const jacobi_job *job) {
 flr_status flr_svd(flr_context *context, const double *matrix, ptrdiff_t rows, ptrdiff_t columns,
                    double *values, double *left) {
     bool tries_fast = fast_svd && rows && columns > FLR_SMALL_SVD;
-    if (tries_fast && !fast_svd(matrix, rows, columns, values, left))
+    if (tries_fast && !fast_svd(matrix, rows, columns, false, values, left))
         return FLR_INTERRUPTED;
     if (!rows || (tries_fast && values[rows - 1] >= FLR_SVD_REACH * values[0]))
         return FLR_OK;
@@ -117,7 +126,7 @@ flr_status flr_svd(flr_context *context, const double *matrix, ptrdiff_t rows, p
     for (ptrdiff_t i = 0; by_rows && i < rows; i++)
         memcpy(flr_row(&job.units, i), matrix + i * columns, (size_t)columns * sizeof(double));
     if (!by_rows)
-        flr_transpose_into(&job.units, matrix, columns);
+        flr_transpose_into(context->kernels, &job.units, matrix, columns);
     for (ptrdiff_t c = 0; c < count; c++) {
         job.sizes[c] = 1;
         normalize(&job, c);

@@ -99,3 +99,45 @@ flr_status flr_invert_triangle(flr_context *context, const flr_triangle *triangl
         flr_row(inverse, i)[i] = 1;
     return solve((triangular_job){context, triangle, inverse, .lower_sides = true});
 }
+
+typedef struct {
+    const flr_kernels *kernels;
+    const flr_triangle *triangle;
+    flr_vector vectors;
+    ptrdiff_t step;
+    dd *squares;
+} vectors_job;
+
+static void solve_vector(void *argument, ptrdiff_t index, int worker) {
+    (void)worker;
+    const vectors_job *job = argument;
+    const flr_triangle *triangle = job->triangle;
+    flr_vector x = dd_tail(job->vectors, index * job->step);
+    job->kernels->forward(triangle->lower, triangle->step, triangle->rank, x);
+    if (job->squares)
+        job->squares[index] = job->kernels->dot(x, x, triangle->rank);
+    job->kernels->backward(triangle->lower, triangle->step, triangle->rank, x);
+}
+
+flr_status flr_solve_vectors(flr_context *context, const flr_triangle *triangle, flr_vector vectors,
+                             ptrdiff_t step, ptrdiff_t count, dd *squares) {
+    const flr_kernels *kernels = context->kernels;
+    ptrdiff_t rank = triangle->rank;
+    if (vectors.lo || count < FLR_LEAST_TILED_VECTORS)
+        return flr_parallel_for(
+            context, count, flr_workers(context, count, (double)(count * rank * rank)),
+            solve_vector, &(vectors_job){kernels, triangle, vectors, step, squares});
+    flr_mark mark = flr_set_mark(context);
+    flr_matrix sides = flr_transpose_of(context, &(flr_matrix){vectors.hi, count, rank, step});
+    double *sums = FLR_ZEROS(context, double, sides.step);
+    FLR_TRY(context->status);
+    FLR_TRY(flr_solve_triangle(context, triangle, false, &sides));
+    kernels->fold_squares(flr_view_matrix(kernels, &sides), rank, count, NULL, sums, NULL);
+    for (ptrdiff_t i = 0; squares && i < count; i++)
+        squares[i] = dd_from(sums[i]);
+    FLR_TRY(flr_solve_triangle(context, triangle, true, &sides));
+    flr_transpose_into(kernels, &(flr_matrix){vectors.hi, count, rank, step}, sides.cells,
+                       sides.step);
+    flr_release(context, mark);
+    return FLR_OK;
+}

@@ -143,27 +143,17 @@ static void pack_rows(flr_reader *reader, ptrdiff_t row, ptrdiff_t column, flr_p
     }
 }
 
-static void transpose(const double *from, const flr_packed *packed, double *to,
-                      const flr_packed *into, const double *gains, ptrdiff_t lanes) {
-    for (ptrdiff_t top = 0; top < into->columns; top += lanes, to += into->panel_step) {
-        for (ptrdiff_t term = 0; term < flr_round_up(into->rows, FLR_ROW_GROUP); term++) {
-            const double *cells = from + term / lanes * packed->panel_step + term % lanes;
-            for (ptrdiff_t i = 0; i < lanes; i++)
-                to[term * lanes + i] =
-                    term < into->rows ? cells[(top + i) * lanes] * gains[term] : 0;
-        }
-    }
-}
-
 static void pack_terms(flr_reader *reader, const double *gains, ptrdiff_t term, ptrdiff_t row,
                        flr_packed into) {
-    const flr_packed *packed = &reader->packed;
-    ptrdiff_t lanes = reader->kernels->lanes;
+    const flr_kernels *kernels = reader->kernels;
+    ptrdiff_t lanes = kernels->lanes, padded = flr_round_up(into.rows, FLR_ROW_GROUP);
     flr_turn_to(reader, row, into.columns);
     flr_pack_rows(reader, row, term, into.rows);
-    transpose(packed->cells.hi, packed, into.cells.hi, &into, gains + term, lanes);
-    if (into.cells.lo)
-        transpose(packed->cells.lo, packed, into.cells.lo, &into, gains + term, lanes);
+    for (ptrdiff_t c = 0; padded > into.rows && c < into.columns; c += lanes)
+        dd_clear(dd_tail(into.cells, c / lanes * into.panel_step + into.rows * lanes),
+                 (padded - into.rows) * lanes);
+    kernels->transpose(flr_view_packed(kernels, &reader->packed), flr_view_packed(kernels, &into),
+                       flr_round_up(into.columns, lanes), into.rows, gains + term);
 }
 
 static ptrdiff_t chunk_size(const slab_job *job) {

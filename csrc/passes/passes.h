@@ -46,8 +46,14 @@ void flr_pack_rows(flr_reader *reader, ptrdiff_t row, ptrdiff_t column, ptrdiff_
 /* Copy the rows last packed to rows `step` apart. */
 void flr_unpack_rows(const flr_reader *reader, flr_vector rows, ptrdiff_t step);
 
-/* Have these rows prefetched over about `steps` prefetch steps of the kernels. */
-void flr_expect_rows(flr_reader *reader, ptrdiff_t row, ptrdiff_t count, ptrdiff_t steps);
+/* Have the features and these targets prefetched, over about `steps` steps of the kernels. */
+void flr_expect_block(flr_reader *reader, flr_range rows, flr_range targets, ptrdiff_t steps);
+
+static inline void flr_expect_rows(flr_reader *reader, ptrdiff_t row, ptrdiff_t count,
+                                   ptrdiff_t steps) {
+    flr_range all = {0, reader->packer.design->model.targets};
+    flr_expect_block(reader, (flr_range){row, row + count}, all, steps);
+}
 
 bool flr_is_row_major(const flr_design *design);
 
@@ -62,6 +68,10 @@ void flr_streaming_block(const flr_design *design, ptrdiff_t columns, ptrdiff_t 
 
 /* As flr_survey, but from a few rows and refusing nothing: a guess that moments must confirm. */
 flr_status flr_guess_basis(flr_context *context, const flr_design *design, flr_basis *basis);
+
+/* As flr_survey for the targets, with the features and the weights in a basis that is given. */
+flr_status flr_survey_targets(flr_context *context, const flr_design *design,
+                              const flr_basis *features, flr_basis *basis);
 
 /* ---- evaluate.c ---- */
 
@@ -93,6 +103,13 @@ flr_status flr_gram_of_rows(flr_context *context, const flr_design *design, cons
  * too. */
 flr_status flr_packed_gram(flr_context *context, const flr_design *design, const double *gains,
                            flr_precision precision, flr_moments *moments);
+
+/* ---- sweep.c ---- */
+
+static inline ptrdiff_t flr_product_place(const flr_sweep *sweep, ptrdiff_t rows, ptrdiff_t row,
+                                          ptrdiff_t vector) {
+    return sweep->by_vector ? vector * rows + row : row * sweep->count + vector;
+}
 
 /* ---- products.c ---- */
 

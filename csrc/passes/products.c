@@ -95,7 +95,7 @@ flr_status flr_multiply_rows(flr_context *context, const flr_design *design, con
         FLR_TRY(flr_split_design(context, &all_packed, basis, &job.split));
     job.vectors = flr_zero_matrix(context, flr_width(&design->model), pass->count);
     FLR_TRY(context->status);
-    flr_transpose_into(&job.vectors, pass->vectors, pass->step);
+    flr_transpose_into(context->kernels, &job.vectors, pass->vectors, pass->step);
     FLR_TRY(gather_packed_vectors(context, &job));
 
     ptrdiff_t columns = flr_round_up(pass->count, FLR_ROW_GROUP) + pass->spare;

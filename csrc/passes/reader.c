@@ -19,7 +19,7 @@ flr_parts flr_split_rows(const flr_context *context, ptrdiff_t rows, ptrdiff_t b
 }
 
 bool flr_is_row_major(const flr_design *design) {
-    const flr_block *first = flr_block_at(design, design->stored ? design->stored[0] : 0, 0);
+    const flr_block *first = flr_block_at(design, flr_stored_variable(design, 0), 0);
     return first->variables > 1 && !flr_is_polynomial(&design->model) &&
            llabs(first->values.column_step) < llabs(first->values.row_step);
 }
@@ -105,10 +105,17 @@ void flr_pack_rows(flr_reader *reader, ptrdiff_t row, ptrdiff_t column, ptrdiff_
 void flr_unpack_rows(const flr_reader *reader, flr_vector rows, ptrdiff_t step) {
     const flr_packed *packed = &reader->packed;
     ptrdiff_t lanes = reader->kernels->lanes;
-    for (ptrdiff_t r = 0; r < packed->rows; r++)
-        for (ptrdiff_t c = 0, at = r * lanes; c < packed->columns; at += packed->panel_step)
-            for (ptrdiff_t lane = 0; lane < lanes && c < packed->columns; lane++)
-                dd_set(rows, r * step + c++, dd_get(packed->cells, at + lane));
+    for (ptrdiff_t c = 0; c < packed->columns; c += lanes) {
+        flr_vector panel = dd_tail(packed->cells, c / lanes * packed->panel_step);
+        ptrdiff_t count = flr_min(lanes, packed->columns - c);
+        for (ptrdiff_t r = 0; r < packed->rows; r++)
+            if (count == FLR_ROW_GROUP && !rows.lo)
+                memcpy(rows.hi + r * step + c, panel.hi + r * lanes,
+                       FLR_ROW_GROUP * sizeof(double));
+            else
+                for (ptrdiff_t lane = 0; lane < count; lane++)
+                    dd_set(rows, r * step + c + lane, dd_get(panel, r * lanes + lane));
+    }
 }
 
 ptrdiff_t flr_root_weights(const flr_context *context, const flr_design *design, double *roots) {
@@ -142,22 +149,41 @@ static ptrdiff_t list_runs(flr_reader *reader, flr_run **end, const char *corner
     return outer.count * (span / 64 + 2);
 }
 
-void flr_expect_rows(flr_reader *reader, ptrdiff_t row, ptrdiff_t count, ptrdiff_t steps) {
+/* Of a range of the stored variables. */
+static ptrdiff_t list_variables(flr_reader *reader, flr_run **end, flr_range variables,
+                                ptrdiff_t row, ptrdiff_t count) {
     const flr_design *design = reader->packer.design;
-    flr_run *end = reader->runs;
-    ptrdiff_t lines = 0, variables = design->variables + design->weighted;
+    ptrdiff_t lines = 0;
     row += design->first_row;
-    for (ptrdiff_t variable = 0; count > 0 && !design->order && variable < variables;) {
-        const flr_block *block = flr_block_at(design, variable, row);
+    for (ptrdiff_t v = variables.begin; count > 0 && !design->order && v < variables.end;) {
+        const flr_block *block = flr_block_at(design, v, row);
         const flr_array *values = &block->values;
-        ptrdiff_t top = row - block->first_row;
+        ptrdiff_t top = row - block->first_row, left = v - block->first_variable;
+        ptrdiff_t width = flr_min(block->variables - left, variables.end - v);
         if (!flr_is_sparse(block))
-            lines += list_runs(
-                reader, &end, values->data + top * values->row_step,
-                (axis){flr_min(count, block->rows - top), values->row_step},
-                (axis){block->kind == FLR_DENSE ? block->variables : 1, values->column_step});
-        variable += block->variables;
+            lines += list_runs(reader, end,
+                               values->data + top * values->row_step +
+                                   (block->kind == FLR_DENSE) * left * values->column_step,
+                               (axis){flr_min(count, block->rows - top), values->row_step},
+                               (axis){block->kind == FLR_DENSE ? width : 1, values->column_step});
+        v += width;
     }
+    return lines;
+}
+
+void flr_expect_block(flr_reader *reader, flr_range rows, flr_range targets, ptrdiff_t steps) {
+    const flr_design *design = reader->packer.design;
+    ptrdiff_t first = design->model.features + design->first_target, lines = 0;
+    flr_range wanted[] = {{0, design->model.features},
+                          {first + targets.begin, first + targets.end},
+                          {design->variables, design->variables + design->weighted}};
+    if (design->stored) { /* where variables are scattered, all will do if there is one target */
+        wanted[0].end = design->variables * (design->model.targets == 1);
+        wanted[1].end = 0;
+    }
+    flr_run *end = reader->runs;
+    for (int i = 0; i < 3; i++)
+        lines += list_variables(reader, &end, wanted[i], rows.begin, rows.end - rows.begin);
     reader->packer.prefetch =
         (flr_prefetch){{0, 0}, reader->runs, end, flr_max(1, flr_ceil_div(lines, steps + 1))};
 }

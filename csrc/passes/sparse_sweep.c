@@ -262,7 +262,8 @@ static flr_status sweep_block(flr_context *context, const sparse_job *job, flr_r
     if (sweep->vectors)
         FLR_TRY(take_products(context, job, &rows));
     for (ptrdiff_t r = 0; sweep->products.hi && r < count; r++) {
-        ptrdiff_t place = (range.begin + r) * sweep->count + job->vector;
+        ptrdiff_t place =
+            flr_product_place(sweep, job->split.whole->rows, range.begin + r, job->vector);
         if (sweep->vectors)
             dd_set(sweep->products, place, dd_get(rows.products, r));
         else

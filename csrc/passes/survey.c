@@ -79,6 +79,18 @@ flr_status flr_survey(flr_context *context, const flr_design *design, flr_basis 
     return suspect ? flr_find_fault(context, design) : FLR_OK;
 }
 
+flr_status flr_survey_targets(flr_context *context, const flr_design *design,
+                              const flr_basis *features, flr_basis *basis) {
+    flr_design targets = flr_targets_alone(design);
+    flr_basis own;
+    FLR_TRY(flr_plain_basis(context, &design->model, basis));
+    FLR_TRY(flr_survey(context, &targets, &own));
+    flr_copy_features(basis, features, &design->model);
+    for (ptrdiff_t t = 0; t < design->model.targets; t++)
+        flr_copy_variable(basis, design->model.features + t, &own, t);
+    return FLR_OK;
+}
+
 /* The middle rows, because they are typical of sorted data too. */
 flr_status flr_guess_basis(flr_context *context, const flr_design *design, flr_basis *basis) {
     ptrdiff_t count = flr_min(design->rows, SAMPLE_ROWS);

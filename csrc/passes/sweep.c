@@ -11,6 +11,9 @@ typedef struct {
     double *vectors;    /* count x step */
     flr_vector sums;    /* parts x count x step */
     flr_vector scratch; /* workers x count x block_rows */
+    flr_matrix across;  /* on the tile: the vectors as columns */
+    flr_vector by_row;  /* and there, workers x block_rows x the step of that */
+    bool direct, tiled;
 } sweep_job;
 
 /* Copy a block's products to the sweep's array, or from it. */
@@ -18,20 +21,18 @@ static void exchange(const sweep_job *job, flr_vector products, ptrdiff_t row, p
     const flr_sweep *sweep = job->sweep;
     for (ptrdiff_t v = 0; v < sweep->count; v++) {
         flr_vector inner = dd_tail(products, v * job->block_rows);
-        flr_vector outer = dd_tail(sweep->products, row * sweep->count + v);
+        ptrdiff_t all = job->readers.each->packer.design->rows;
+        ptrdiff_t step = flr_product_place(sweep, all, 1, 0);
+        flr_vector outer = dd_tail(sweep->products, flr_product_place(sweep, all, row, v));
         if (!sweep->vectors)
             for (ptrdiff_t r = 0; r < rows; r++)
-                dd_set(inner, r, dd_get(outer, r * sweep->count));
-        else if (sweep->count == 1 && !outer.lo)
+                dd_set(inner, r, dd_get(outer, r * step));
+        else if (step == 1 && !outer.lo)
             memcpy(outer.hi, inner.hi, (size_t)rows * sizeof(double));
         else
             for (ptrdiff_t r = 0; r < rows; r++)
-                dd_set(outer, r * sweep->count, dd_get(inner, r));
+                dd_set(outer, r * step, dd_get(inner, r));
     }
-}
-
-static bool is_direct(const flr_sweep *sweep) {
-    return sweep->count == 1 && sweep->vectors && sweep->precision == FLR_DOUBLE;
 }
 
 static void weigh(const flr_reader *reader, double *products) {
@@ -41,9 +42,28 @@ static void weigh(const flr_reader *reader, double *products) {
         products[r] = roots[r] == 0 ? 0 : products[r] * roots[r];
 }
 
+static void multiply_on_tile(const sweep_job *job, flr_reader *reader, ptrdiff_t row,
+                             flr_vector products) {
+    const flr_kernels *kernels = reader->kernels;
+    ptrdiff_t rows = reader->packed.rows, step = job->across.step;
+    flr_vector cells =
+        dd_tail(job->by_row, (reader - job->readers.each) * (job->block_rows * step + FLR_GAP));
+    flr_view by_row = flr_view_vectors(kernels, cells, step);
+    dd_clear(cells, rows * step);
+    for (ptrdiff_t c = 0; c < job->width; c += job->block_columns) {
+        flr_pack_rows(reader, row, c, flr_min(job->block_columns, job->width - c));
+        kernels->multiply_matrices(
+            &(flr_product){flr_view_packed(kernels, &reader->packed),
+                           flr_view_rows(kernels, flr_row(&job->across, c), step), by_row, rows,
+                           reader->packed.columns, job->sweep->count, FLR_ADD});
+    }
+    kernels->transpose(by_row, flr_view_vectors(kernels, products, job->block_rows), rows,
+                       job->sweep->count, NULL);
+}
+
 static void multiply(const sweep_job *job, flr_reader *reader, ptrdiff_t row, flr_vector products) {
     const flr_kernels *kernels = reader->kernels;
-    if (is_direct(job->sweep)) {
+    if (job->direct) {
         kernels->multiply_data(&reader->packer, row, reader->packed.rows, job->vectors,
                                products.hi);
         weigh(reader, products.hi);
@@ -60,7 +80,7 @@ static void multiply(const sweep_job *job, flr_reader *reader, ptrdiff_t row, fl
 static void multiply_transposed(const sweep_job *job, flr_reader *reader, ptrdiff_t row,
                                 flr_vector products, flr_vector sums) {
     const flr_kernels *kernels = reader->kernels;
-    if (is_direct(job->sweep)) {
+    if (job->direct) {
         weigh(reader, products.hi);
         kernels->multiply_data_transposed(&reader->packer, row, reader->packed.rows, products.hi,
                                           flr_has_row_weights(reader->packer.design), sums.hi);
@@ -70,7 +90,13 @@ static void multiply_transposed(const sweep_job *job, flr_reader *reader, ptrdif
     for (ptrdiff_t c = 0; c < job->width; c += job->block_columns) {
         if (!still_packed)
             flr_pack_rows(reader, row, c, flr_min(job->block_columns, job->width - c));
-        for (ptrdiff_t v = 0; v < job->sweep->count; v++)
+        if (job->tiled)
+            kernels->multiply_matrices(&(flr_product){
+                flr_view_vectors(kernels, products, job->block_rows),
+                flr_view_packed(kernels, &reader->packed),
+                flr_view_vectors(kernels, dd_tail(sums, c), job->step), job->sweep->count,
+                reader->packed.rows, reader->packed.columns, FLR_ADD});
+        for (ptrdiff_t v = 0; !job->tiled && v < job->sweep->count; v++)
             kernels->multiply_transposed(&reader->packed, dd_tail(products, v * job->block_rows),
                                          dd_tail(sums, v * job->step + c),
                                          &reader->packer.prefetch);
@@ -82,7 +108,7 @@ static void sweep_block(const sweep_job *job, flr_reader *reader, ptrdiff_t row,
     const flr_sweep *sweep = job->sweep;
     dd_clear(products, sweep->count * job->block_rows);
     if (sweep->vectors)
-        multiply(job, reader, row, products);
+        (job->tiled ? multiply_on_tile : multiply)(job, reader, row, products);
     if (sweep->products.hi)
         exchange(job, products, row, reader->packed.rows);
     for (ptrdiff_t v = 0; sweep->squares.hi && v < sweep->count; v++) {
@@ -105,8 +131,7 @@ static void sweep_part(void *argument, ptrdiff_t part, int worker) {
         sums = dd_tail(sums, part * (sweep->count * job->step + FLR_GAP));
         dd_clear(sums, sweep->count * job->step);
     }
-    ptrdiff_t passes =
-        !is_direct(sweep) + sweep->count * (!!sweep->vectors + !!sweep->gradients.hi);
+    ptrdiff_t passes = !job->direct + sweep->count * (!!sweep->vectors + !!sweep->gradients.hi);
     ptrdiff_t steps = passes * flr_ceil_div(job->width, reader->kernels->lanes);
     ptrdiff_t row = part * job->parts.rows;
     ptrdiff_t end = flr_min(row + job->parts.rows, reader->packer.design->rows);
@@ -133,8 +158,9 @@ static void merge_parts(const sweep_job *job) {
         job->context->kernels->add_multiple(
             dd_from(1), dd_tail(job->sums, part * (length + FLR_GAP)), job->sums, length);
     for (ptrdiff_t v = 0; v < sweep->count; v++) {
-        for (ptrdiff_t c = 0; sweep->gradients.hi && c < job->width; c++)
-            dd_set(sweep->gradients, v * job->width + c, dd_get(job->sums, v * job->step + c));
+        if (sweep->gradients.hi)
+            dd_copy(dd_tail(sweep->gradients, v * job->width), dd_tail(job->sums, v * job->step),
+                    job->width);
         if (sweep->squares.hi)
             dd_set(sweep->squares, v, dd_get(job->sums, (v + 1) * job->step - 1));
     }
@@ -151,26 +177,37 @@ flr_status flr_sweep_rows(flr_context *context, const flr_design *design, const 
     job.step = flr_round_up(job.width, 8) + 8;
     ptrdiff_t length = sweep->count * job.step;
     flr_streaming_block(design, job.width, &job.block_rows, &job.block_columns);
-    if (is_direct(sweep)) {
+    job.direct = sweep->count == 1 && !precise && (sweep->vectors || !design->model.factors);
+    job.tiled = sweep->count >= FLR_LEAST_TILED_VECTORS && (sweep->tiled || !precise);
+    if (job.tiled) {
+        job.block_rows = FLR_DOUBLE_DOUBLE_ROWS;
+    } else if (job.direct) {
         bool by_rows = flr_is_row_major(design);
         job.block_rows = by_rows ? flr_rows_in(16384, job.width, FLR_ROW_GROUP)
                                  : flr_rows_in(1 << 18, job.width, 32);
         job.block_columns = 0;
     }
     job.block_rows = flr_min(job.block_rows, flr_round_up(design->rows + 1, FLR_ROW_GROUP));
-    job.parts =
-        flr_split_rows(context, design->rows, job.block_rows,
-                       (double)((job.width + 2) * (1 + sweep->count) * (precise ? 4 : 1)) / 2,
-                       summed ? length * 8 * (1 + precise) : 0);
+    job.parts = flr_split_rows(context, design->rows, job.block_rows,
+                               (double)((job.width + 2) * (1 + sweep->count) * (precise ? 4 : 1)) /
+                                   (job.tiled ? 8 : 2),
+                               summed ? length * 8 * (1 + precise) : 0);
     job.readers = flr_open_readers(context, design, basis, job.parts.workers, job.block_rows,
                                    job.block_columns, sweep->precision);
-    job.vectors = FLR_ZEROS(context, double, length + (job.parts.count > 1 ? FLR_GAP : 0));
+    if (job.tiled && sweep->vectors) {
+        job.across = flr_transpose_of(
+            context, &(flr_matrix){(double *)sweep->vectors, sweep->count, job.width, job.width});
+        job.by_row = flr_take_vector(
+            context, job.readers.count * (job.block_rows * job.across.step + FLR_GAP), precise);
+    } else if (sweep->vectors) {
+        job.vectors = FLR_ZEROS(context, double, length + (job.parts.count > 1 ? FLR_GAP : 0));
+    }
     job.scratch = flr_take_vector(
         context, job.readers.count * (sweep->count * job.block_rows + FLR_GAP), precise);
     if (summed)
         job.sums = flr_take_vector(context, job.parts.count * (length + FLR_GAP), precise);
     FLR_TRY(context->status);
-    for (ptrdiff_t v = 0; sweep->vectors && v < sweep->count; v++)
+    for (ptrdiff_t v = 0; job.vectors && v < sweep->count; v++)
         memcpy(job.vectors + v * job.step, sweep->vectors + v * job.width,
                (size_t)job.width * sizeof(double));
 

@@ -1,11 +1,23 @@
-/* The choice of a route, and the turns of the targets along it. */
+/* The choice of a route, by its estimated cost. */
 #include "solvers.h"
 
-flr_route flr_plan(const flr_design *design, bool may_iterate) {
+flr_route flr_plan(const flr_design *design, const flr_request *request, bool may_iterate) {
     ptrdiff_t terms = design->model.terms;
     if (may_iterate && flr_min(design->rows, terms) > FLR_LARGEST_DIRECT)
         return FLR_BY_ITERATION;
-    return design->rows < terms && terms > FLR_NARROW_TERMS ? FLR_BY_ROWS : FLR_BY_COLUMNS;
+    bool wide = design->rows < terms && terms > (request->lean ? FLR_FEW_TERMS : FLR_NARROW_TERMS);
+    return wide ? FLR_BY_ROWS : FLR_BY_COLUMNS;
+}
+
+/* In cycles beyond those of the products that both ways need. */
+bool flr_projector_pays(const flr_design *design, ptrdiff_t targets, bool refined) {
+    double m = (double)design->rows, n = (double)design->model.terms, k = (double)targets;
+    if (targets < FLR_LEAST_PROJECTED || (flr_walked_kinds(design) && n > FLR_WIDEST_UNPACKED))
+        return false;
+    double in_gram = m * k * k / 32 + k * (60 * n + 600) + (refined ? m * k * (n + k) / 2 : 0);
+    double projected =
+        6000 + m * n / 2 + n * n * (6 + n / 50) + (refined ? (m / 8 + n / 10) * n * n : 0);
+    return projected < in_gram;
 }
 
 /* In cycles: a product takes a sixteenth on the tile, and an entry six when it is walked. */
@@ -26,65 +38,30 @@ bool flr_gram_pays(const flr_design *design, ptrdiff_t steps) {
            reads * a_row * rows + all_steps * (terms + 1) * (terms + 1) < all_steps * a_row * rows;
 }
 
-/* Put a turn's targets among all of them. All else comes from the latest turn. */
-static void add_turn(const flr_solution *part, ptrdiff_t first, flr_solution *all) {
-    ptrdiff_t row = part->model.terms + 1;
-    size_t bytes = (size_t)part->model.targets * sizeof(double);
-    memcpy(all->relations + first * row, part->relations, bytes * (size_t)row);
-    memcpy(all->theta + first * row, part->theta, bytes * (size_t)row);
-    memcpy(all->residual_norm + first, part->residual_norm, bytes);
-    memcpy(all->total_norm + first, part->total_norm, bytes);
-    all->centred = part->centred;
-    all->constant = part->constant;
-    all->rank = part->rank;
-    all->rows = part->rows;
-    all->dropped = part->dropped;
-    all->factor = part->factor;
-}
-
-static flr_status fit_in_turns(flr_context *context, const flr_design *design,
-                               const flr_basis *basis, flr_route route, flr_request request,
-                               flr_solution *solutions) {
-    flr_solution *parts = FLR_TAKE(context, flr_solution, request.count);
-    for (ptrdiff_t i = 0; i < request.count; i++)
-        FLR_TRY(flr_start_solution(context, &design->model, basis, &solutions[i]));
-    flr_mark mark = flr_set_mark(context);
-    for (flr_turn turn = {.whole = design}; flr_next_turn(&turn);) {
-        flr_release(context, mark);
-        flr_basis own;
-        FLR_TRY(flr_basis_of_turn(context, &turn, basis, &own));
-        FLR_TRY((route == FLR_BY_ROWS ? flr_solve_by_rows : flr_solve_by_columns)(
-            context, &turn.design, &own, &request, parts));
-        if (turn.first && parts->rank != solutions->rank && !request.keep_doubtful) {
-            request.keep_doubtful = true; /* some target has a use for a doubtful column */
-            turn = (flr_turn){.whole = design};
-            continue;
-        }
-        for (ptrdiff_t i = 0; i < request.count; i++)
-            add_turn(&parts[i], turn.first, &solutions[i]);
-    }
-    memcpy(basis->centre, parts->basis.centre, (size_t)design->model.features * sizeof(double));
+flr_status flr_with_roots(flr_context *context, const flr_design *design, flr_design *copy,
+                          ptrdiff_t *dropped) {
+    *copy = *design;
+    if (!flr_has_row_weights(design) || design->roots.hi)
+        return FLR_OK;
+    flr_vector roots = flr_take_vector(context, design->rows, design->weighted);
+    FLR_TRY(context->status);
+    context->kernels->roots(design, 1, 0, design->rows, roots, dropped);
+    copy->roots = roots;
     return FLR_OK;
 }
 
-flr_status flr_fit_design(flr_context *context, const flr_design *design,
-                          const flr_request *request, flr_solution *solutions) {
-    flr_route route = flr_plan(design, false);
-    if (route == FLR_BY_COLUMNS && design->model.targets <= flr_turn_size(design))
-        return flr_solve_by_columns(context, design, NULL, request, solutions);
-    flr_basis basis;
-    FLR_TRY(flr_survey(context, design, &basis));
-    /* All targets go the same way, because the two ways differ in their basis. */
-    flr_mark mark = flr_set_mark(context);
-    flr_status status = fit_in_turns(context, design, &basis, route, *request, solutions);
-    if (status != FLR_SWAMPED || design->model.terms > FLR_RESCUED_TERMS)
-        return status;
-    flr_release(context, mark);
-    return fit_in_turns(context, design, &basis, FLR_BY_COLUMNS, *request, solutions);
-}
-
-flr_status flr_fit(flr_context *context, const flr_design *design, const double *ridges,
-                   ptrdiff_t count, flr_solution *solutions) {
-    return flr_fit_design(context, design,
-                          &(flr_request){ridges, count, .tolerance = FLR_TOLERANCE}, solutions);
+flr_status flr_fit(flr_context *context, const flr_design *design, const flr_request *request,
+                   flr_solution *solutions) {
+    ptrdiff_t terms = design->model.terms;
+    if (flr_plan(design, request, false) == FLR_BY_ROWS) {
+        /* Dependent rows leave degrees of freedom, and so standard errors for the columns to give.
+         */
+        flr_mark mark = flr_set_mark(context);
+        flr_status status =
+            flr_solve_by_rows(context, design, terms > FLR_NARROW_TERMS, request, solutions);
+        if (status != FLR_NEEDS_PRECISION && (status != FLR_SWAMPED || terms > FLR_RESCUED_TERMS))
+            return status;
+        flr_release(context, mark);
+    }
+    return flr_solve_by_columns(context, design, request, solutions);
 }

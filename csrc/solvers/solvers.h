@@ -4,20 +4,39 @@
 
 #include "factor/factor.h"
 
-/* Each of these fills a solution for every ridge of the request. */
-
 /* ---- plan.c ---- */
 
-/* By the direct route that the plan picks, with the targets in turns. */
-flr_status flr_fit_design(flr_context *context, const flr_design *design,
-                          const flr_request *request, flr_solution *solutions);
+/* Whether so many targets are better solved by a projector than as columns of the gram, given
+ * whether the gram's own solution would need refinement. */
+bool flr_projector_pays(const flr_design *design, ptrdiff_t targets, bool refined);
+
+/* A copy that knows the roots of its weights, since finding them may read every target. Adds
+ * to the count of dropped rows. */
+flr_status flr_with_roots(flr_context *context, const flr_design *design, flr_design *copy,
+                          ptrdiff_t *dropped);
+
+/* ---- target_ridges.c ---- */
+
+/* Some targets of a solution, at one ridge. With `ridges`, each has its own, of which that is the
+ * least; the solver then narrows the choice to those that it leaves unsolved. */
+typedef struct {
+    double ridge;
+    const double *ridges;
+    flr_choice choice;
+    flr_solution *solution;
+} flr_share;
+
+typedef flr_status flr_share_solver(void *job, flr_share *share);
+
+/* Have every target of every solution of the request solved. */
+flr_status flr_solve_shares(flr_context *context, const flr_request *request, ptrdiff_t targets,
+                            flr_share_solver *solve, void *job, flr_solution *solutions);
 
 /* ---- columns.c ---- */
 
-/* Through the gram of the terms, in this basis or, if it is NULL, in one of its own choice. */
+/* Through the gram of the terms. This and the next two fill a solution for every ridge. */
 flr_status flr_solve_by_columns(flr_context *context, const flr_design *design,
-                                const flr_basis *basis, const flr_request *request,
-                                flr_solution *solutions);
+                                const flr_request *request, flr_solution *solutions);
 
 /* The same without the data. Float64 moments may give FLR_NEEDS_PRECISION. */
 flr_status flr_solve_moments(flr_context *context, const flr_moments *moments,
@@ -25,10 +44,10 @@ flr_status flr_solve_moments(flr_context *context, const flr_moments *moments,
 
 /* ---- rows.c ---- */
 
-/* Through the gram of the rows, in a surveyed basis. If the request has `held_out`, of shape (all
- * the targets, ridges, rows), that gets the weighted leave-one-out residuals in the basis, where
- * the factor can vouch for them. */
-flr_status flr_solve_by_rows(flr_context *context, const flr_design *design, const flr_basis *basis,
+/* Through the gram of the rows. Unless `thorough`, it gives FLR_NEEDS_PRECISION where the rows may
+ * be dependent. If the request has `held_out`, of shape (targets, ridges, rows), that gets the
+ * weighted leave-one-out residuals in the basis, where the factor can vouch for them. */
+flr_status flr_solve_by_rows(flr_context *context, const flr_design *design, bool thorough,
                              const flr_request *request, flr_solution *solutions);
 
 #endif

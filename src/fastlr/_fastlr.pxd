@@ -131,7 +131,8 @@ cdef extern from "fastlr.h" nogil:
         double *weakest
         double condition
 
-    ctypedef c_bool flr_fast_svd(const double *, ptrdiff_t, ptrdiff_t, double *, double *) except 0
+    ctypedef c_bool flr_fast_svd(const double *, ptrdiff_t, ptrdiff_t, c_bool, double *,
+                                 double *) except 0
 
     flr_status flr_factor_root(flr_context *, const flr_factor *, double *)
     flr_status flr_factor_spectrum(flr_context *, const flr_factor *, double *, double *)
@@ -152,6 +153,17 @@ cdef extern from "fastlr.h" nogil:
         double *constant
         ptrdiff_t rank, rows, dropped
         flr_factor factor
+        double *constants
+        bint finite
+
+    ctypedef struct flr_request:
+        const double *ridges
+        ptrdiff_t count
+        double tolerance
+        bint by_target, lean, coefficients_only
+        double *theta
+
+    const double FLR_TOLERANCE
 
     ctypedef enum flr_route:
         FLR_BY_COLUMNS
@@ -164,10 +176,11 @@ cdef extern from "fastlr.h" nogil:
         double *theta
         bint lossy
 
+    void flr_restore_relations(flr_solution *, double *)
     void flr_keep(flr_solution *, const flr_solution *, char *)
     size_t flr_kept_size(const flr_solution *, const flr_solution *)
-    flr_route flr_plan(const flr_design *, bint)
-    flr_status flr_fit(flr_context *, const flr_design *, const double *, ptrdiff_t, flr_solution *)
+    flr_route flr_plan(const flr_design *, const flr_request *, bint)
+    flr_status flr_fit(flr_context *, const flr_design *, const flr_request *, flr_solution *)
     flr_status flr_solve(flr_context *, const flr_moments *, const double *, ptrdiff_t,
                          flr_solution *)
     flr_status flr_leave_one_out(flr_context *, const flr_design *, const double *, ptrdiff_t,

@@ -150,8 +150,15 @@ def singular_values(matrix: Floats) -> Floats:
 
 # Solving
 
-def plan(design: Design, may_iterate: bool) -> Route: ...
-def fit_design(design: Design, ridge: float) -> Solution: ...
+def plan(design: Design, ridge: float, lean: bool) -> Route:
+    """With `lean`, any route that loses no standard errors, even if it leaves no factor."""
+
+def fit_design(design: Design, ridge: float | Floats, lean: bool = False) -> Solution:
+    """By the direct route that `plan` would pick, with one ridge or one for each target."""
+
+def solve_design(design: Design, ridge: float | Floats) -> Floats:
+    """The same for the coefficients alone, in the shape that users see."""
+
 def fit_path(design: Design, ridges: Floats) -> list[Solution]: ...
 def solve_path(moments: Moments, ridges: Floats, dropped: int = 0) -> list[Solution]: ...
 def leave_one_out(

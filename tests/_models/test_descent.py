@@ -401,7 +401,7 @@ def test_the_result_is_immutable_and_pickles():
 def test_auto_follows_the_plan_unless_a_solver_is_named(monkeypatch):
     X = np.random.default_rng(0).normal(size=(9, 9))
     assert fastlr.fit(X, X[0], ridge=1).method == "cholesky"
-    monkeypatch.setattr("fastlr._models.least_squares._iterates", lambda design: True)
+    monkeypatch.setattr("fastlr._models.least_squares._iterates", lambda design, spec: True)
     assert fastlr.fit(X, X[0], ridge=1).method == "gd"
     assert fastlr.fit(X, X[0], ridge=1, solver="normal").method == "cholesky"
 

@@ -83,7 +83,8 @@ void free_planted(planted *p);
 
 static inline flr_status fit_one(flr_context *context, const flr_design *design, double ridge,
                                  flr_solution *solution) {
-    return flr_fit(context, design, &ridge, 1, solution);
+    return flr_fit(context, design, &(flr_request){&ridge, 1, .tolerance = FLR_TOLERANCE},
+                   solution);
 }
 
 /* The same from the moments of two parts of the rows. It is slow beyond a few features. */

@@ -3,6 +3,7 @@
 cdef int check_match(Solution solution, const flr_model *model, ptrdiff_t targets) except -1:
     if not have_same_terms(&solution.c.model, model) or model.targets != targets:
         raise ValueError("The data does not match the model.")
+    solution.whole()
     return 0
 
 
@@ -91,6 +92,8 @@ cdef class Covariance:
 
     def __init__(self, Solution solution not None, robust):
         self.solution, self.robust = solution, robust
+        if robust is not None:
+            solution.whole()
         cdef ptrdiff_t size = solution.c.factor.triangle.rank
         if robust is not None:
             self.viewed = flr_sandwich(

@@ -7,6 +7,7 @@ cdef class Solution:
     cdef flr_solution c
     cdef bytes memory
     cdef Solution sibling  # which holds the factor, if this does not
+    cdef object borrowed, relations  # theta, if that is not in the memory; and what follows from it
     cdef readonly object schema
 
     def __init__(self, schema, dict state):
@@ -40,7 +41,7 @@ cdef class Solution:
 
     @property
     def state(self):
-        cdef flr_solution *c = &self.c
+        cdef flr_solution *c = self.whole()
         cdef flr_triangle *triangle = &c.factor.triangle
         cdef ptrdiff_t row = c.model.terms + 1, halves = 2 if triangle.lower.lo else 1
         state = {
@@ -71,7 +72,18 @@ cdef class Solution:
         self.schema, self.sibling = schema, sibling
         return 0
 
+    cdef flr_solution *whole(self) except NULL:
+        """With its relations, which many targets are spared until they are needed."""
+        if not self.c.relations:
+            relations = empty(self.borrowed.size)
+            if not self.c.relations:  # or another thread was quicker
+                self.relations = relations
+                flr_restore_relations(&self.c, all_doubles(relations))
+        return &self.c
+
     cdef object view(self, const double *start, ptrdiff_t count):
+        if self.borrowed is not None:
+            return self.borrowed[start - self.c.theta:][:count]
         return frombuffer(self.memory, float, count, <char *>start - PyBytes_AsString(self.memory))
 
     cdef object order(self):
@@ -218,17 +230,21 @@ def singular_values(matrix):
     return values
 
 
-cdef c_bool numpy_svd(const double *matrix, ptrdiff_t rows, ptrdiff_t columns, double *values,
-                      double *left) except 0 with gil:
+cdef c_bool numpy_svd(const double *matrix, ptrdiff_t rows, ptrdiff_t columns, c_bool squared,
+                      double *values, double *left) except 0 with gil:
     """An exception stays pending, as that of a signal handler does."""
     given = copy_doubles(matrix, (rows, columns))
-    if left:
+    if squared:
+        found, vectors = np.linalg.eigh(given @ given.T)
+        found, vectors = found[::-1].copy(), vectors[:, ::-1]
+    elif left:
         vectors, found, _ = np.linalg.svd(given, full_matrices=False)
-        vectors = vectors.T.copy()
-        memcpy(left, all_doubles(vectors), vectors.nbytes)
     else:
         found = np.linalg.svd(given, compute_uv=False)
     memcpy(values, doubles(found, rows), found.nbytes)
+    if left:
+        vectors = vectors.T.copy()
+        memcpy(left, doubles(vectors, rows * rows), vectors.nbytes)
     return True
 
 

@@ -30,36 +30,81 @@ cdef Solution keep_solution(const flr_solution *found, schema, Solution sibling)
     cdef Solution solution = Solution.__new__(Solution)
     solution.c = found[0]
     solution.keep(schema, sibling)
-    warn_of_overflow(found.theta, found.model.targets, found.model.terms + 1, schema)
+    if not found.finite:
+        warn_of_overflow(found.theta, found.model.targets, found.model.terms + 1, schema)
     return solution
 
 
-def plan(Design design not None, bint may_iterate):
-    return ROUTES[flr_plan(&design.c, may_iterate)]
+cdef inline flr_request request_for(const double *ridges, ptrdiff_t count, bint lean) noexcept:
+    cdef flr_request request
+    memset(&request, 0, sizeof(request))
+    request.ridges, request.count, request.tolerance, request.lean = ridges, count, FLR_TOLERANCE, lean
+    return request
 
 
 cdef tuple ROUTES = tuple(Route)
 
 
-def fit_design(Design design not None, double ridge):
-    cdef flr_solution solution
+def plan(Design design not None, double ridge, bint lean):
+    cdef flr_request request = request_for(&ridge, 1, lean)
+    return ROUTES[flr_plan(&design.c, &request, lean)]
+
+
+cdef object fit(Design design, ridge, bint lean, bint coefficients_only):
+    cdef ptrdiff_t targets = design.c.model.targets, length = design.c.model.terms + 1
+    cdef double single = 0 if type(ridge) is ndarray else ridge
+    cdef flr_request request = request_for(&single, 1, lean)
+    request.coefficients_only = coefficients_only
+    if type(ridge) is ndarray:
+        request.ridges, request.by_target = doubles(ridge, targets), True
+    theta = empty(targets * length) if targets > 1 else None
+    if theta is not None:
+        request.theta = doubles(theta, targets * length)
+    cdef flr_solution found
+    cdef Solution solution
     cdef Call call
     begin(&call)
     try:
         with nogil:
-            call.status = flr_fit(&call.context, &design.c, &ridge, 1, &solution)
+            call.status = flr_fit(&call.context, &design.c, &request, &found)
         check(&call, design)
-        return keep_solution(&solution, design.schema, None)
+        if coefficients_only:
+            return coefficients_of(&found, theta, design)
+        solution = keep_solution(&found, design.schema, None)
     finally:
         flr_close(&call.context)
+    if not found.relations:
+        theta.flags.writeable = False
+        solution.borrowed = theta
+    return solution
+
+
+cdef object coefficients_of(const flr_solution *found, theta, Design design):
+    cdef ptrdiff_t targets = found.model.targets, terms = found.model.terms
+    if not found.finite:
+        warn_of_overflow(found.theta, targets, terms + 1, design.schema)
+    if design.single_target:
+        return copy_doubles(found.theta + 1, terms)
+    if found.relations:
+        theta = copy_doubles(found.theta, targets * (terms + 1))
+    return theta.reshape(targets, terms + 1)[:, 1:].T
+
+
+def fit_design(Design design not None, ridge, bint lean=False):
+    return fit(design, ridge, lean, False)
+
+
+def solve_design(Design design not None, ridge):
+    return fit(design, ridge, True, True)
 
 
 def fit_path(Design design not None, ridges):
     cdef Path path = Path(ridges)
+    cdef flr_request request = request_for(path.ridges, path.count, False)
     cdef Call call
     begin(&call)
     with nogil:
-        call.status = flr_fit(&call.context, &design.c, path.ridges, path.count, path.solutions)
+        call.status = flr_fit(&call.context, &design.c, &request, path.solutions)
     return path.keep(&call, design.schema, design)
 
 

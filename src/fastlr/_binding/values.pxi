@@ -61,8 +61,11 @@ cdef inline int64_t *integers(array, ptrdiff_t count) except? NULL:
 
 cdef object copy_doubles(const double *values, shape):
     array = empty(shape)
-    if array.size:
-        memcpy(all_doubles(array), values, array.nbytes)
+    cdef Py_buffer buffer
+    PyObject_GetBuffer(array, &buffer, PyBUF_C_CONTIGUOUS)
+    if buffer.len:
+        memcpy(buffer.buf, values, buffer.len)
+    PyBuffer_Release(&buffer)
     return array
 
 

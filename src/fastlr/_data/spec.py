@@ -5,9 +5,12 @@ from __future__ import annotations
 from copy import copy
 from typing import Any
 
+import numpy as np
+
 from fastlr._data.arrays import ABSENT
+from fastlr._data.numbers import finite_floats
 from fastlr._options import read_amount, read_choice, read_count, read_flag
-from fastlr._types import ROBUST_KINDS
+from fastlr._types import ROBUST_KINDS, Floats
 
 _COVARIANCES = ("classic", *ROBUST_KINDS)
 
@@ -16,7 +19,8 @@ class Spec:
     """The arguments of `fit` but X.
 
     `y`, `weights` and each of `labels` is as the user gave it: values, or names of columns of X.
-    `labels` holds the arguments that label each row, such as `clusters`, by their names.
+    `labels` holds the arguments that label each row, such as `clusters`, by their names. With
+    `by_target`, `ridge` may be an array, which becomes `ridges` and leaves `ridge` the largest.
     """
 
     __slots__ = (
@@ -28,6 +32,7 @@ class Spec:
         "labels",
         "missing",
         "ridge",
+        "ridges",
         "weights",
         "y",
     )
@@ -38,16 +43,21 @@ class Spec:
         weights: Any = None,
         *,
         intercept: bool = True,
-        ridge: float = 0.0,
+        ridge: Any = 0.0,
         degree: int = 1,
         missing: str = "raise",
         features: Any = None,
         categories: Any = None,
         cov: str = "classic",
         labels: dict[str, Any] | None = None,
+        by_target: bool = False,
     ) -> None:
         self.y, self.weights, self.labels = y, weights, labels
         self.intercept = read_flag("intercept", intercept)
+        self.ridges = None
+        if by_target and type(ridge) is not float and np.ndim(ridge):
+            self.ridges = read_ridges(ridge, "ridge")
+            ridge = self.ridges.max()
         self.ridge = read_amount("ridge", ridge)
         self.degree = read_count("degree", degree, 1)
         self.missing = read_choice("missing", missing, ("raise", "drop"))
@@ -88,3 +98,12 @@ class Spec:
 def labelled(**given: Any) -> dict[str, Any]:
     """`Spec.labels`, from arguments that may be None."""
     return {argument: labels for argument, labels in given.items() if labels is not None}
+
+
+def read_ridges(ridges: Any, name: str) -> Floats:
+    values = np.array(finite_floats(ridges, name), ndmin=1)
+    if values.ndim != 1 or not values.size:
+        raise ValueError(f"{name} must list one or more strengths, but has shape {values.shape}.")
+    if values.min() < 0:
+        raise ValueError(f"{name} must not be negative, but one is {values.min()}.")
+    return values

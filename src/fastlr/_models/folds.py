@@ -49,7 +49,7 @@ class Scores(NamedTuple):
 def search(design: Design, ridges: Floats, count: int | None) -> tuple[list[Solution], Scores]:
     """The fit to all rows at each strength, and the scores of `count` or of labelled folds."""
     folds = _cut(design, count)
-    if plan(design, False) is Route.ROWS:
+    if plan(design, 0.0, False) is Route.ROWS:
         return fit_path(design, ridges), _by_refitting(design, ridges, folds)
     if len(turns := design.turns()) == 1:
         whole, scores = _from_moments(design, ridges, folds)

@@ -10,14 +10,16 @@ from fastlr._data.reading import check_system, read
 from fastlr._data.spec import Spec
 from fastlr._data.stacks import is_stack
 from fastlr._errors import ConvergenceError
-from fastlr._fastlr import LARGEST_SYSTEM, Design, fit_design, plan, step_budget
+from fastlr._fastlr import LARGEST_SYSTEM, Design, fit_design, plan, solve_design, step_budget
 from fastlr._inference.diagnosis import expecting_dependencies, warn_of_rank
 from fastlr._inference.uncertainty import estimate_robust
 from fastlr._models.descent import descend
-from fastlr._models.many import fit_stack
+from fastlr._models.many import solve_stack
 from fastlr._options import read_choice
 from fastlr._results.fit import Fit
 from fastlr._types import Floats, Route, Rules
+
+_LEAST_NORM = Rules(least_norm=True)
 
 
 def fit(
@@ -26,7 +28,7 @@ def fit(
     *,
     weights: Any = None,
     intercept: bool = True,
-    ridge: float = 0.0,
+    ridge: Any = 0.0,
     degree: int = 1,
     missing: str = "raise",
     features: Any = None,
@@ -45,8 +47,9 @@ def fit(
     weights : array_like of shape (m,) or a column name, optional
         Precision weights. A row of weight zero is absent, whatever it holds.
     intercept : bool, default True
-    ridge : float, default 0.0
-        Adds ``ridge * sum(coef**2)`` to the sum of squares. The intercept is not penalised.
+    ridge : float or array_like of shape (k,), default 0.0
+        Adds ``ridge * sum(coef**2)`` to the sum of squares. The intercept is not penalised. An
+        array gives each target its own.
     degree : int, default 1
         Fit all powers and interactions of the features up to this degree.
     missing : {"raise", "drop"}, default "raise"
@@ -98,15 +101,26 @@ def fit(
         features=features,
         categories=categories,
         cov=cov,
+        by_target=True,
         labels=None if clusters is None else {"clusters": clusters},
     )
     solver = read_choice("solver", solver, ("auto", "normal", "gd"))
-    if solver == "gd" and spec.cov != "classic":
-        raise ValueError(f'cov={cov!r} needs solver="normal", but this fit would use descent.')
-    return _fit(read(X, spec), spec, solver)
+    classic, automatic = spec.cov == "classic", solver == "auto"
+    if solver == "gd" and not (classic and spec.ridges is None):
+        option = "A ridge for each target" if classic else f"cov={cov!r}"
+        raise ValueError(f'{option} needs solver="normal", but this fit would use descent.')
+    design = read(X, spec)
+    if solver == "gd":
+        return descend(design, spec.ridge, _LEAST_NORM)
+    if automatic and classic and _iterates(design, spec) and (found := _try_descent(design, spec)):
+        return found
+    solution = fit_design(design, _ridges(design, spec), automatic and classic)
+    warn_of_rank(solution, spec.ridge if spec.ridges is None else spec.ridges.min())
+    robust = None if classic else estimate_robust(design, solution, spec.cov)
+    return Fit(solution, design.single_target, design.drop_missing, spec.ridge, robust)
 
 
-def solve(X: Any, y: Any, *, weights: Any = None, ridge: float = 0.0) -> Floats:
+def solve(X: Any, y: Any, *, weights: Any = None, ridge: Any = 0.0) -> Floats:
     """The coefficients alone, for X exactly as given, with the accuracy and least norm of `fit`.
 
     It adds no intercept and gives no `RankWarning`.
@@ -116,7 +130,7 @@ def solve(X: Any, y: Any, *, weights: Any = None, ridge: float = 0.0) -> Floats:
     X : array_like or sparse array of shape (m, n); or a stack of shape (g, m, n)
     y : array_like of shape (m,) or (m, k); or, with a stack, (g, m) or (g, m, k)
     weights : array_like of shape (m,), or with a stack (g, m), optional
-    ridge : float, default 0.0
+    ridge : float or, but for a stack, array_like of shape (k,), default 0.0
 
     Returns
     -------
@@ -127,31 +141,38 @@ def solve(X: Any, y: Any, *, weights: Any = None, ridge: float = 0.0) -> Floats:
     >>> fastlr.solve([[1, 0], [1, 1], [1, 2]], [1, 3, 5])
     array([1., 2.])
     """
-    spec = Spec(y, weights, intercept=False, ridge=ridge)
+    spec = Spec(y, weights, intercept=False, ridge=ridge, by_target=True)
     if is_stack(X):
-        design, arrays, _ = fit_stack(X, spec)
-        coef = arrays.theta[:, :, 1:]
-        return np.array(coef[:, 0] if design.single_target else coef.swapaxes(1, 2), order="C")
-    with expecting_dependencies():
-        return np.array(_fit(read(X, spec, as_given=True), spec, "auto").coef, order="C")
+        return solve_stack(X, spec)
+    design = read(X, spec, as_given=True)
+    if _iterates(design, spec):
+        with expecting_dependencies():
+            if descent := _try_descent(design, spec):
+                return descent.coef.copy()
+    return solve_design(design, _ridges(design, spec))
 
 
-def _iterates(design: Design) -> bool:
-    return plan(design, True) is Route.ITERATION
+def _iterates(design: Design, spec: Spec) -> bool:
+    return spec.ridges is None and plan(design, spec.ridge, True) is Route.ITERATION
 
 
-def _fit(design: Design, spec: Spec, solver: str) -> Fit:
-    size, ridge = min(design.rows, design.terms), spec.ridge
-    if solver == "gd" or (solver == "auto" and spec.cov == "classic" and _iterates(design)):
-        may_fall_back = solver == "auto" and size <= LARGEST_SYSTEM
-        budget = step_budget(design) if may_fall_back else None
-        try:
-            return descend(design, ridge, Rules(least_norm=True), budget=budget)
-        except ConvergenceError:
-            if not may_fall_back:
-                raise
-    check_system(size, ' solver="gd" has no such limit.')
-    solution = fit_design(design, ridge)
-    warn_of_rank(solution, ridge)
-    robust = None if spec.cov == "classic" else estimate_robust(design, solution, spec.cov)
-    return Fit(solution, design.single_target, design.drop_missing, ridge, robust)
+def _try_descent(design: Design, spec: Spec) -> Fit | None:
+    """None if it cannot vouch for a result in about the time that the normal equation takes."""
+    if min(design.rows, design.terms) > LARGEST_SYSTEM:
+        return descend(design, spec.ridge, _LEAST_NORM)
+    try:
+        return descend(design, spec.ridge, _LEAST_NORM, budget=step_budget(design))
+    except ConvergenceError:
+        return None
+
+
+def _ridges(design: Design, spec: Spec) -> float | Floats:
+    """Those for the normal equation, which must not be too large."""
+    check_system(min(design.rows, design.terms), ' solver="gd" has no such limit.')
+    if spec.ridges is None:
+        return spec.ridge
+    if len(spec.ridges) != design.targets:
+        raise ValueError(
+            f"ridge has {len(spec.ridges)} values, but y has {design.targets} columns."
+        )
+    return spec.ridges if np.ptp(spec.ridges) else spec.ridge

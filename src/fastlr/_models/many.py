@@ -15,7 +15,7 @@ from fastlr._fastlr import SWAMPED_RANK, Design, fit_many
 from fastlr._inference.diagnosis import NEARLY_DEPENDENT
 from fastlr._options import read_count
 from fastlr._results.fits import Fits, Grouping
-from fastlr._types import ManyFits
+from fastlr._types import Floats, ManyFits
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -83,7 +83,7 @@ def fit_groups(
     if is_stack(X):
         if groups is not None:
             raise ValueError("X is a stack with a group on each first index, so leave groups out.")
-        design, arrays, swamping = fit_stack(X, spec)
+        design, arrays, swamping = _fit_stack(X, spec)
         grouping = Grouping(np.arange(len(arrays.rank)))
     elif groups is None:
         raise ValueError("Pass groups, a label for each row, or X as a stack of shape (g, m, n).")
@@ -180,7 +180,19 @@ def fit_rolling(
     return fits
 
 
-def fit_stack(X: Any, spec: Spec) -> tuple[Design, ManyFits, str]:
+def solve_stack(X: Any, spec: Spec) -> Floats:
+    """`solve` has no warnings, so a slice that it would refuse on its own is refused here."""
+    if spec.ridges is not None:
+        raise ValueError("A stack takes one ridge for all its targets.")
+    design, arrays, swamping = _fit_stack(X, spec)
+    if not arrays.rows.all():
+        refused = arrays.rank.argmin() if swamping else arrays.rows.argmin()
+        raise ValueError(f"In group {refused}: {swamping or 'Every row has weight zero.'}")
+    coef = arrays.theta[:, :, 1:]
+    return np.array(coef[:, 0] if design.single_target else coef.swapaxes(1, 2), order="C")
+
+
+def _fit_stack(X: Any, spec: Spec) -> tuple[Design, ManyFits, str]:
     """The design of the last piece, then as `_fit_ranges`."""
     parts, swamping = [], ""
     for groups, rows, (flat, y, weights) in stack_pieces(X, y=spec.y, weights=spec.weights):

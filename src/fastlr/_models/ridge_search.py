@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from fastlr._data.arrays import is_tabular
-from fastlr._data.numbers import finite_floats
 from fastlr._data.reading import read
-from fastlr._data.spec import Spec
+from fastlr._data.spec import Spec, read_ridges
 from fastlr._fastlr import leave_one_out
 from fastlr._inference.diagnosis import warn_of_rank
 from fastlr._models import folds
@@ -66,7 +65,7 @@ def ridge_cv(
     >>> search.ridge, search.errors.shape, search.coefs.shape
     (1.0, (3,), (3, 1))
     """
-    ridges = _read_ridges(ridges)
+    ridges = read_ridges(ridges, "ridges")
     by_row = isinstance(cv, str) and cv == "loo"
     if read_flag("keep_residuals", keep_residuals) and not by_row:
         raise ValueError('keep_residuals needs cv="loo".')
@@ -129,12 +128,3 @@ def _read_fold_count(cv: Any, X: Any) -> int | None:
         error = ValueError if isinstance(cv, str) else TypeError
         raise error(f'cv must be a count of folds, "loo" or a label for each row, not {cv!r}.')
     return None
-
-
-def _read_ridges(ridges: Any) -> Floats:
-    values = np.array(finite_floats(ridges, "ridges"), ndmin=1)
-    if values.ndim != 1 or not values.size:
-        raise ValueError(f"ridges must list one or more strengths, but has shape {values.shape}.")
-    if values.min() < 0:
-        raise ValueError(f"ridges must not be negative, but one is {values.min()}.")
-    return values

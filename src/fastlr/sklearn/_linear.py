@@ -166,23 +166,15 @@ class Ridge(linear_model.Ridge):  # type: ignore[misc]
         alphas = _alpha_per_target(self.alpha, targets)
         self.n_iter_ = np.ones(targets, np.int32)
         if not self.positive:
-            store(self, data, *self._fit_each_alpha(data, alphas), flat_coef=targets == 1)
+            fit = data.run(fastlr.fit, ridge=alphas if np.ptp(alphas) else alphas[0])
+            store(self, data, fit.coef, fit.intercept, flat_coef=targets == 1)
+            self.n_iter_[:], self.solver_ = getattr(fit, "n_iter", 1), fit.method
         elif solved := fit_positive(data, alphas):
             store(self, data, *solved, flat_coef=targets == 1)
             self.solver_ = "nnls"
         else:
             super().fit(X, y, sample_weight)
         return self
-
-    def _fit_each_alpha(self, data: Data, alphas: Any) -> tuple[Any, Any]:
-        coef, intercept = np.empty((self.n_features_in_, len(alphas))), np.empty(len(alphas))
-        for alpha in np.unique(alphas):
-            chosen = alphas == alpha
-            part = data if chosen.all() else data._replace(y=data.y[:, chosen])
-            fit = part.run(fastlr.fit, ridge=alpha)
-            coef[:, chosen], intercept[chosen] = fit.coef, fit.intercept
-            self.n_iter_[chosen], self.solver_ = getattr(fit, "n_iter", 1), fit.method
-        return coef, intercept
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -16,7 +16,7 @@ _WELL_CONDITIONED = 1e3
 
 def fit_positive(data: Data, ridges: Any) -> tuple[Any, Any] | None:
     """Coefficients and intercepts, given a strength per target; None if there is no gram root."""
-    free = data.run(fastlr.fit)
+    free = data.run(fastlr.fit, solver="normal")
     root = free.gram_root
     if root is None:
         return None

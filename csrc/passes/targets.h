@@ -1,0 +1,56 @@
+/* Passes over many targets that multiply them by a few columns, and never by each other. */
+#ifndef FLR_TARGETS_H
+#define FLR_TARGETS_H
+
+#include "passes.h"
+
+/* The columns A that multiply the targets Y. They are packed once, a slab of rows at a time. */
+typedef struct {
+    flr_context *context;
+    flr_design terms;
+    const flr_basis *basis;
+    /* If set, A = Z times its transpose, rounded from double-double. Otherwise A = Z. */
+    const flr_banded *whitening;
+    flr_matrix transposed;
+    ptrdiff_t columns, depth, layers, panel_step, layer_step;
+    double *cells;
+    ptrdiff_t loaded; /* the slab that `cells` holds, or -1 */
+    flr_readers readers;
+    double *lows; /* a layer for each reader */
+} flr_slabs;
+
+flr_status flr_open_slabs(flr_context *context, const flr_design *design, const flr_basis *basis,
+                          const flr_banded *whitening, flr_slabs *slabs);
+
+/* A'Y for a turn of targets, then a row with their squares. Parts of the rows have their own sums.
+ */
+typedef struct {
+    flr_design targets; /* alone */
+    flr_basis basis;    /* theirs */
+    ptrdiff_t rows, step, parts;
+    flr_vector cells; /* parts x rows x step */
+    double noise;     /* of a sum, relative to the norms of its two columns */
+} flr_target_sums;
+
+/* How many targets to take in a turn, given the length of each one's sums. */
+ptrdiff_t flr_targets_a_turn(const flr_slabs *slabs, ptrdiff_t length);
+
+/* Begin with the targets of `design`, unscaled and, if there is an intercept, roughly centred. */
+flr_status flr_start_target_sums(flr_context *context, const flr_design *design, double root_scale,
+                                 flr_target_sums *sums);
+
+/* Unless it is NULL, `gram` gets A'A in the same pass. Bad cells make the squares non-finite. */
+flr_status flr_cross_targets(flr_slabs *slabs, flr_target_sums *sums, flr_gram *gram);
+
+/* The same where A is the identity, so that the sums are the weighted targets themselves. */
+flr_status flr_copy_targets(flr_context *context, flr_target_sums *sums);
+
+/* The totals over the parts, for as many targets as `into` has columns. */
+void flr_total_sums(const flr_kernels *kernels, const flr_target_sums *sums, ptrdiff_t first,
+                    const flr_matrix *into);
+
+/* Given coefficients V in place of the first part's A'Y, put |Y - A V|^2 in place of the squares,
+ * at least for the targets that are wanted. */
+flr_status flr_square_residuals(flr_slabs *slabs, const flr_target_sums *sums, const bool *wanted);
+
+#endif

@@ -1,0 +1,75 @@
+/* Many targets. The fit is linear in the target, so precision is bought once, in two matrices:
+ *
+ *     sums = A'y,    u = whiten sums,    outputs = map u.
+ *
+ * Each target then costs a few float64 products, and gets its own bound on their error. */
+#ifndef FLR_PROJECTOR_H
+#define FLR_PROJECTOR_H
+
+#include "passes/targets.h"
+#include "solvers.h"
+
+/* The error of u is taken to be the root of the summed squares of three parts. */
+typedef struct {
+    double of_target;       /* times |y| and the noise of the sums */
+    double of_coefficients; /* times the norm of the coefficients, each times its term's width */
+    double of_whitened;     /* times |u| */
+} flr_error_model;
+
+typedef struct flr_projector flr_projector;
+struct flr_projector {
+    flr_context *context;
+    const flr_design *design; /* if its rows have weights, it has their roots */
+    const flr_request *request;
+    flr_solution *solution;
+    double ridge;     /* that the matrices are made for */
+    flr_slabs *slabs; /* NULL where A is the identity */
+
+    /* u has `size` entries whose squares add up to what the penalized fit explains. A last one is
+     * the target's part along the roots of the weights. */
+    ptrdiff_t size;
+    flr_matrix whiten;
+    /* Its rows give theta; then a relation, or only its constant unless the model is a polynomial;
+     * then any `shortfalls`, whose squares add to the residual's. */
+    flr_matrix map;
+    ptrdiff_t shortfalls;
+    bool interpolates; /* the shortfalls are all of the residual */
+    bool penalized;    /* what u explains includes the penalty */
+    double *widths;    /* per term: the norm of its column in the user's units, centred or not */
+
+    flr_error_model errors;
+    double square_noise;   /* of what u explains, relative to the coefficients' squares */
+    double shortfall_gain; /* the most that they magnify an error of u */
+
+    /* If set, the matrices are not yet final. This finishes them, given the gram of A. */
+    flr_status (*finish)(flr_projector *self, const flr_gram *gram);
+    void *source; /* for that */
+};
+
+static inline ptrdiff_t flr_relation_rows(const flr_model *model) {
+    return flr_is_polynomial(model) ? model->terms + 1 : 1;
+}
+
+/* The most by which the map magnifies an error of u, in any coefficient times its term's width. */
+double flr_map_gain(const flr_projector *self);
+
+/* With H the gram of the whitened columns as they came out, make them orthonormal. */
+flr_status flr_orthonormalize(flr_projector *self, flr_gram *gram);
+
+/* Solve the chosen targets, and narrow the choice to those whose bound does not meet the promise.
+ * With `ridges`, one for each target of the design, none may be below the projector's. */
+flr_status flr_project(flr_projector *self, const double *ridges, flr_choice *choice);
+
+/* ---- column_projector.c ---- */
+
+/* Fill in all from `slabs` on, if that is possible. Gives FLR_NEEDS_PRECISION for a better gram. */
+flr_status flr_start_column_projector(const flr_factorization *factorization, flr_projector *self,
+                                      bool *possible);
+
+/* ---- target_ridges.c ---- */
+
+/* Rotate u so that the penalty is diagonal in it: a ridge above the projector's by d then shrinks
+ * entry i by 1 + d * spectrum[i]. */
+flr_status flr_diagonalize_penalty(flr_projector *self, double **spectrum);
+
+#endif
