@@ -57,6 +57,20 @@ def test_results_are_bit_identical_on_any_thread_count(set_threads, m, n, design
         assert_array_equal(all_results(X, y, **options), alone)
 
 
+@pytest.mark.parametrize("cov", ["classic", "HC1", "HC3", "cluster"])
+def test_errors_are_bit_identical_on_any_thread_count_of_any_library(cov):
+    X, y = planted(3000, 150, cond=10)
+    clusters = np.arange(3000) % 401 if cov == "cluster" else None
+
+    def errors(count):
+        with threadpoolctl.threadpool_limits(count):
+            model = fastlr.fit(X, y, cov=cov, clusters=clusters)
+            results = model.stderr, model.covariance, model.summary().f, model.interval(X[:300])
+        return np.concatenate([np.ravel(result) for result in results])
+
+    assert_array_equal(errors(2), errors(1))
+
+
 def test_calls_from_many_python_threads(set_threads):
     set_threads(3)
     problems = [planted(20_000, 3 + j, cond=10.0**j, seed=j) for j in range(8)]

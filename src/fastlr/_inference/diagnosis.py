@@ -53,11 +53,12 @@ def warn_of_rank(solution: Solution, ridge: float, iterated: bool = False) -> No
 @contextmanager
 def expecting_dependencies() -> Iterator[None]:
     """Turn `warn_of_rank` off in this thread alone. The filters of `warnings` are shared by all."""
-    token = _EXPECTED.set(True)
+    before = _EXPECTED.get()
     try:
+        _EXPECTED.set(True)  # inside, because Ctrl-C can land as soon as this returns
         yield
     finally:
-        _EXPECTED.reset(token)
+        _EXPECTED.set(before)
 
 
 def _diagnose(solution: Solution) -> str:
