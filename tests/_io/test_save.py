@@ -22,6 +22,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::fastlr.RankWarning")
 
 i, a, b, e = waves(60)
 X, y = np.c_[1.7e9 + i, a], 0.5 * i + a + e
+ONES = np.c_[np.ones(60), a]
 WIDE = np.sin(np.outer(i[1:6], np.arange(1, 301) ** 2))
 FRAME = pd.DataFrame(
     {
@@ -39,6 +40,9 @@ TABLE = {"missing": "drop", "degree": 2, "categories": {"grade": [2.5, 1], "town
 FITS = {
     "line": lambda: (fastlr.fit(X, y), X),
     "no intercept": lambda: (fastlr.fit(X, np.c_[y, b], intercept=False, ridge=2), X),
+    "no constant": lambda: (fastlr.fit(a, y, intercept=False), a),
+    "own constant": lambda: (fastlr.fit(ONES, y, intercept=False, cov="HC1"), ONES),
+    "own constant, descent": lambda: (fastlr.gradient_descent(ONES, y, intercept=False), ONES),
     "dependent": lambda: (fastlr.fit(np.c_[a, b, a + b, 0 * a], y), np.c_[X, X]),
     "polynomial": lambda: (fastlr.fit(X, y, degree=3, weights=2 + b), X),
     "wide": lambda: (fastlr.fit(WIDE, y[:5]), WIDE),
@@ -93,7 +97,7 @@ def test_fit_comes_back_to_the_last_bit(case, way, tmp_path):
     assert not restored.coef.flags.writeable
 
 
-@pytest.mark.parametrize("case", ["polynomial", "clustered", "streamed"])
+@pytest.mark.parametrize("case", ["polynomial", "clustered", "streamed", "own constant"])
 def test_statistics_come_back(case, tmp_path):
     model, rows = FITS[case]()
     restored = through_file(model, tmp_path)
@@ -337,3 +341,33 @@ def test_files_of_format_1_load(name):
 def test_fields_do_not_change_within_a_format(name, tmp_path):
     FORMAT_1[name]().save(tmp_path / "new.npz")
     assert read_file(tmp_path / "new.npz")[0] == read_file(FOLDER / f"{name}.npz")[0]
+
+
+@pytest.mark.parametrize("case", ["line", "no constant", "own constant", "own constant, descent"])
+def test_the_constant_is_saved_only_where_features_span_one(case, tmp_path):
+    model, rows = FITS[case]()
+    restored = through_file(model, tmp_path)
+    with np.load(tmp_path / "saved") as file:
+        assert ("solution.constant" in file) == case.startswith("own constant")
+    np.testing.assert_equal(restored.score(rows, y), model.score(rows, y))
+    assert restored.summary().centred == (case != "no constant")
+
+
+# fits.pickle holds these, as version 0.1.0 pickled them.
+FITS_OF_FORMAT_1 = {
+    "groups": lambda: fastlr.fit_groups(SALES, "price", "town", missing="drop"),
+    "windows": lambda: fastlr.fit_rolling(SALES, "price", 5, **OPTIONS),
+    "stack": lambda: fastlr.fit_groups(X.reshape(3, 20, 2), np.c_[y, b].reshape(3, 20, 2)),
+}
+
+
+@pytest.mark.parametrize("name", FITS_OF_FORMAT_1)
+def test_pickled_fits_of_the_first_release_load(name):
+    old = pickle.loads((FOLDER / "fits.pickle").read_bytes())[name]
+    new = FITS_OF_FORMAT_1[name]()
+    assert (repr(old), old.keys.tolist()) == (repr(new), new.keys.tolist())
+    for values in "theta", "stderr", "r2", "rank", "n_rows":
+        np.testing.assert_allclose(getattr(old, values), getattr(new, values), 1e-6, 1e-9)
+    rows = X.reshape(3, 20, 2) if name == "stack" else SALES
+    np.testing.assert_allclose(old.fitted(rows), new.fitted(rows), 1e-9, 1e-12)
+    assert list(old.to_frame()) == list(new.to_frame())
