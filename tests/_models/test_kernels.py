@@ -170,3 +170,12 @@ def test_many_targets_take_turns():
 
 def test_a_cost_that_overflows_is_infinite():
     assert fastlr.cost(np.arange(1000.0), np.ones(1000), [1e200]) == np.inf
+
+
+@pytest.mark.parametrize(("dtype", "offset"), [(float, 1e8), (float, 1.7e9), (np.float32, 1e6)])
+def test_solve_gram_warns_when_the_gram_has_lost_the_solution(dtype, offset):
+    i = np.arange(200.0)
+    X, y = np.c_[np.ones(200), offset + i], 0.5 * i
+    with pytest.warns(fastlr.RankWarning, match=r"fastlr\.solve"):
+        fastlr.solve_gram(*(part.astype(dtype) for part in fastlr.gram(X, y)))
+    assert_allclose(fastlr.solve(X, y), [-offset / 2, 0.5], rtol=1e-12)

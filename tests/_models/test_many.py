@@ -363,3 +363,54 @@ def test_times_as_keys_of_a_frame(unit, library):
 @pytest.mark.parametrize("hold", [pd.Index, pd.array])
 def test_windows_over_pandas_objects_without_an_index(hold):
     assert_array_equal(fastlr.fit_rolling(hold(a), b, 9).coef, fastlr.fit_rolling(a, b, 9).coef)
+
+
+NANOSECONDS = 1_700_000_000_000_000_000 + 7 * np.arange(200)
+
+
+def test_fitted_values_keep_every_bit_of_large_integers():
+    t = NANOSECONDS
+    assert_allclose(fastlr.fit_groups(t, i, 0 * i).fitted(t), i, atol=1e-9)
+    assert_allclose(fastlr.fit_rolling(t, i, 195).fitted(t)[194:], i[194:], atol=1e-9)
+
+
+@quiet
+def test_a_short_window_of_large_integers_is_not_a_constant():
+    t = NANOSECONDS
+    assert_allclose(fastlr.fit_rolling(t, i, 20).fitted(t)[19:], i[19:], atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("y", "options"),
+    [
+        ([np.nan, np.nan, np.nan, 1, 9], {"missing": "drop"}),
+        ([1, 1, 1, 1, 9], {"weights": [0, 0, 0, 1, 1]}),
+    ],
+)
+def test_min_rows_counts_the_rows_used(y, options):
+    x = [1, 2, 3, 4, 5]
+    assert np.isnan(fastlr.fit_rolling(x, y, 5, min_rows=3, **options).coef).all()
+    assert_allclose(fastlr.fit_rolling(x, y, 5, min_rows=2, **options).coef[-1], 8)
+    assert_allclose(fastlr.fit_rolling(x, y, 5, **options).coef[-1], 8)
+
+
+def test_a_window_needs_a_row_for_each_unpenalised_parameter():
+    x, y = [1, 2, 3, 4, 5], [np.nan] * 4 + [9]
+    with pytest.warns(fastlr.RankWarning, match="1 of 5 windows have too few rows"):
+        assert np.isnan(fastlr.fit_rolling(x, y, 5, missing="drop").theta).all()
+    assert_allclose(fastlr.fit_rolling(x, y, 5, missing="drop", ridge=1).theta[-1], [9, 0])
+
+
+def test_a_window_in_which_the_target_is_constant_has_no_r2():
+    r2 = fastlr.fit_rolling(a, np.where(i < 100, b, 0.1), 30).r2
+    assert_array_equal(np.isnan(r2), (i < 29) | (i >= 129))
+
+
+@pytest.mark.parametrize("ridge", [0, 1])
+def test_a_swamped_group_or_window_gets_the_cause_that_fit_names(ridge):
+    X, y = np.random.default_rng(0).normal(size=(10, 2600)), e[:10]
+    X[:, 3] *= 1e20
+    with pytest.warns(fastlr.RankWarning, match=r"1 of 1 groups.*'x3'.*would drown out"):
+        assert np.isnan(fastlr.fit_groups(X, y, np.zeros(10), ridge=ridge).coef).all()
+    with pytest.warns(fastlr.RankWarning, match=r"1 of 10 windows.*'x3'.*would drown out"):
+        assert np.isnan(fastlr.fit_rolling(X, y, 10, min_rows=10, ridge=ridge).coef).all()

@@ -2,6 +2,7 @@
 
 import math
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -173,3 +174,12 @@ def test_dependent_terms_of_very_different_sizes(kind, degree, intercept):
     fit, exact = fastlr.fit(X, y, **options), exact_fit(X, y, **options)
     assert_accurate(fit, exact)
     assert_allclose(((fit.predict(X) - y) ** 2).sum(), exact.rss, rtol=1e-9)
+
+
+def test_a_ridge_does_not_hide_that_uncentred_powers_were_lost():
+    X = 1e4 + np.random.default_rng(0).normal(size=(60, 2))
+    y, options = np.sin(X[:, 0]) + X[:, 1] - 1e4, {"degree": 5, "intercept": False, "ridge": 1e-6}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model = fastlr.fit(X, y, **options)
+    assert caught or model.rss == pytest.approx(exact_fit(X, y, **options).rss, rel=1e-6)
