@@ -51,7 +51,7 @@ typedef struct flr_context {
     int worker;
     const struct flr_kernels *kernels;
     struct flr_allocation *heap;
-    size_t used;
+    size_t used, borrowed;
     char small[49152];
 } flr_context;
 
@@ -276,6 +276,7 @@ typedef struct {
     double *dependencies;  /* (size - rank) x (terms + 1): relations, with no needless member */
     double *weakest;       /* terms: the unit-scaled combination that comes closest to vanishing */
     double condition;      /* infinite when the rank is short */
+    double faint_ridge;    /* below this, what the dependencies leave of their columns may matter */
 } flr_factor;
 
 /* R, of shape (rank less any intercept, terms), with R'R the gram of the raw terms in the user's
@@ -400,9 +401,10 @@ typedef struct {
     ptrdiff_t max_iter;
     const double *starts; /* like a solution's theta; NULL for zeros */
     bool keep_path;
-    bool on_gram;    /* take the steps on the moments rather than on the data */
-    bool verify;     /* a stop by rounding with wrong coefficients counts as stalled */
-    bool least_norm; /* of all the solutions, find that one */
+    bool on_gram;            /* take the steps on the moments rather than on the data */
+    bool verify;             /* a stop by rounding with wrong coefficients counts as stalled */
+    bool least_norm;         /* of all the solutions, find that one */
+    bool in_place_of_direct; /* to the digits of flr_fit, which the caller falls back on */
     /* Told of the steps taken now and then, if set. It returns false to interrupt. */
     bool (*report)(void *listener, ptrdiff_t steps);
     void *listener;

@@ -18,6 +18,10 @@ enum {
 enum {
     /* Past this many rows and terms, a few dozen reads of X beat multiplying it by itself. */
     FLR_LARGEST_DIRECT = 10000,
+    /* Below this many rows or terms, the direct route takes a few milliseconds at the most. */
+    FLR_CHEAP_ITERATION = 400,
+    /* Conjugate steps that a ridge on sparse counts takes, give or take a factor of two. */
+    FLR_TYPICAL_STEPS = 150,
     /* Up to this many terms their gram is cheap however few the rows, and gives standard errors. */
     FLR_NARROW_TERMS = 200,
     /* Up to here it still takes only seconds, where the gram of the rows cannot serve. */
@@ -61,15 +65,14 @@ enum {
     FLR_TINY_PRODUCTS = 1200,
     /* The same for a polynomial, whose float64 attempt nearly always needs refinement. */
     FLR_TINY_POLYNOMIAL = 20000,
+    /* Below this, a factor that is good for all purposes costs only microseconds more. */
+    FLR_LEAST_ROUGH = 50000,
     /* Up to this size a double-double factor costs less than refining a float64 one. */
     FLR_SMALL_SYSTEM = 32,
     /* Beside walked entries, double-double sums of this many packed columns go unnoticed. */
     FLR_FEW_PACKED = 16,
     /* Each step of refinement gains six digits, so more steps mean that it does not converge. */
     FLR_MOST_REFINEMENTS = 5,
-    /* A pass of refinement costs, for each vector, what a double-double gram does for so many
-     * columns. */
-    FLR_COLUMNS_A_REFINEMENT = 4,
 };
 
 /* The error of a cell of a gram or a factor, relative to the root of its two diagonal cells: a few
@@ -156,6 +159,10 @@ enum {
  * less than its promised digits. */
 #define FLR_NEGLIGIBLE_LOSS 1e-9
 
+/* Within 2.5 deviations, it takes this share. The rounding of a float16 explains a millionth of a
+ * target that follows the true values. */
+#define FLR_ROUNDING_LOSS 1e-2
+
 /* Terms span a constant if they leave no more than this share of its square unexplained. It stands
  * well above the noise of float64 sums, so that a column of ones needs no second pass. */
 #define FLR_CONSTANT_SHARE 0x1p-40
@@ -208,6 +215,7 @@ enum {
     FLR_PART_BYTES = 35 << 20,   /* the results of all parts */
     FLR_READER_BYTES = 24 << 20, /* the blocks of all workers */
     FLR_SLAB_BYTES = 8 << 20,    /* packed rows or entries that all workers share */
+    FLR_REGION_BYTES = 16 << 20, /* scratch that stays with the process, as far as it was used */
     FLR_TURN_BYTES = 2 << 20,    /* the sums of a turn of targets, which stay in the cache */
     FLR_MAP_BYTES = 24 << 20,    /* a projector through the rows, which is as large as the data */
     FLR_RUN_BYTES = 1 << 20,     /* the suffix sums of a run of windows, per worker */

@@ -98,21 +98,31 @@ static flr_status probe_once(descent_job *job, ptrdiff_t target) {
     return FLR_OK;
 }
 
+static double tolerance_of(const descent_job *job) {
+    bool within_reach = flr_min(job->design->rows, job->design->model.terms) <= FLR_LARGEST_DIRECT;
+    return job->options->in_place_of_direct && within_reach ? FLR_TOLERANCE
+                                                            : FLR_ITERATIVE_TOLERANCE;
+}
+
+/* Leaves no theta if the direct route refuses the problem. */
+static flr_status solve_directly(descent_job *job) {
+    flr_request request = {&job->options->ridge, 1, .tolerance = FLR_TOLERANCE};
+    flr_status status =
+        job->direct.theta ? FLR_OK : flr_fit(job->context, job->design, &request, &job->direct);
+    if (status)
+        job->direct.theta = NULL;
+    return status == FLR_SWAMPED ? FLR_OK : status;
+}
+
 /* Any solution will do where it is not unique, unless the least norm is asked for. */
 static flr_status compare_with_direct(descent_job *job, ptrdiff_t target, bool *right) {
     const flr_quadratic *quadratic = &job->quadratic;
     const flr_model *model = &job->design->model;
     flr_solution *direct = &job->direct;
-    flr_status status =
-        direct->theta
-            ? FLR_OK
-            : flr_fit(job->context, job->design,
-                      &(flr_request){&job->options->ridge, 1, .tolerance = FLR_TOLERANCE}, direct);
     *right = false;
-    if (status) {
-        direct->theta = NULL;
-        return status == FLR_SWAMPED ? FLR_OK : status;
-    }
+    FLR_TRY(solve_directly(job));
+    if (!direct->theta)
+        return FLR_OK;
     ptrdiff_t length = quadratic->length, v = model->features + target;
     double blur =
         direct->rank < model->terms ? flr_norm(quadratic->blur, length, 1) * job->run.parts : 0;
@@ -133,7 +143,7 @@ static flr_status compare_with_direct(descent_job *job, ptrdiff_t target, bool *
         error = fmax(error, flr_ldexp(fabs(theta[1 + c] - exact), exponent) * job->raw.spreads[c]);
         size = fmax(size, flr_ldexp(fabs(exact), exponent) * job->raw.spreads[c]);
     }
-    *right = error <= FLR_ITERATIVE_TOLERANCE * size + 4 * blur;
+    *right = error <= tolerance_of(job) * size + 4 * blur;
     return FLR_OK;
 }
 
@@ -157,10 +167,13 @@ static flr_status polish(descent_job *job, ptrdiff_t target, double *error) {
     return FLR_OK;
 }
 
+/* Where the normal equation is as quick as a few steps, it decides. Otherwise the bound on the
+ * error does, but a cheap direct solution overrules a bound that fails or rests on a dependency. */
 static flr_status verify(descent_job *job, ptrdiff_t target, bool *right) {
     ptrdiff_t size = flr_min(job->design->rows, job->design->model.terms);
+    bool narrow = size <= FLR_NARROW_DESCENT;
     *right = false;
-    if (size <= FLR_NARROW_DESCENT && !job->options->least_norm)
+    if (narrow && !job->options->least_norm)
         FLR_TRY(compare_with_direct(job, target, right));
     if (*right)
         return FLR_OK;
@@ -170,9 +183,30 @@ static flr_status verify(descent_job *job, ptrdiff_t target, bool *right) {
         FLR_TRY(polish(job, target, &error));
     /* Raw powers can pass for dependent when they are not. */
     bool raw = flr_is_polynomial(&job->design->model) && !job->centred_powers;
-    *right = error <= FLR_ITERATIVE_TOLERANCE && !(raw && job->probe.null_vector);
-    bool checked = *right && !job->probe.null_vector;
-    return checked || size > FLR_CHEAP_DIRECT ? FLR_OK : compare_with_direct(job, target, right);
+    *right = error <= tolerance_of(job) && !(raw && job->probe.null_vector);
+    bool doubted = !*right || job->probe.null_vector || raw;
+    return narrow || (doubted && size <= FLR_CHEAP_DIRECT && !job->options->in_place_of_direct)
+               ? compare_with_direct(job, target, right)
+               : FLR_OK;
+}
+
+/* Steps cannot weigh whether a weak direction of a narrow type is rounding or signal. So its values
+ * count as exact, unless the normal equation is cheap and finds a dependency. */
+static flr_status settle_narrow_types(descent_job *job, flr_design *design) {
+    const flr_model *model = &design->model;
+    bool narrow = false;
+    for (const flr_block *block = design->blocks; block < design->blocks + design->block_count;
+         block++)
+        narrow |= block->first_variable < model->features &&
+                  flr_is_narrow(flr_epsilon(block->values.type));
+    if (narrow && flr_min(design->rows, model->terms) <= FLR_CHEAP_DIRECT &&
+        !job->options->in_place_of_direct)
+        FLR_TRY(solve_directly(job));
+    const flr_solution *direct = &job->direct;
+    design->exact |=
+        narrow &&
+        (!direct->theta || direct->rank == flr_min(model->terms, direct->rows - model->intercept));
+    return FLR_OK;
 }
 
 /* ---- Results ---- */
@@ -279,7 +313,10 @@ static flr_status finish(descent_job *job) {
 flr_status flr_descend(flr_context *context, const flr_design *design,
                        const flr_descent_options *options, flr_descent *descent) {
     const flr_model *model = &design->model;
-    descent_job job = {context, design, options, .descent = descent};
+    flr_design own = *design;
+    descent_job job = {context, &own, options, .descent = descent};
+    if (options->verify)
+        FLR_TRY(settle_narrow_types(&job, &own));
     /* A ridge and the user's own steps are tied to the raw powers. Centred ones converge sooner. */
     FLR_TRY(set_up(&job, flr_is_polynomial(model) && options->scaling != FLR_UNSCALED &&
                              !options->learning_rate && !options->ridge));

@@ -110,6 +110,7 @@ typedef struct {
     double moved;     /* in the last round */
     double remaining; /* the norm of the gradient as that round's steps left it */
     double steepest;  /* the largest curvature seen along a unit direction */
+    double flattest;  /* and the least */
     flr_list falls;   /* of the cost, by step */
     flr_list path;
     flr_list lanczos; /* by step: the diagonal cell of the Hessian's tridiagonal, and its link */

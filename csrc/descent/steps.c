@@ -40,9 +40,9 @@ flr_status flr_new_run(const flr_quadratic *quadratic, flr_run_state *run) {
 }
 
 void flr_reset_run(flr_run_state *run, const flr_descent_options *rules) {
-    *run = (flr_run_state){run->quadratic,      *rules,
-                           .point = run->point, .gradient = run->gradient,
-                           .steepest = 1,       .scratch = run->scratch};
+    *run = (flr_run_state){
+        run->quadratic, *rules,        .point = run->point,    .gradient = run->gradient,
+        .steepest = 1,  .flattest = 1, .scratch = run->scratch};
 }
 
 static double dot(const flr_run_state *run, const double *a, const double *b) {
@@ -195,6 +195,7 @@ static flr_status take_step(flr_run_state *run, round_state *round, double squar
     add(run, -length, round->product, run->gradient);
     double extent = dot(run, round->direction, round->direction);
     run->steepest = fmax(run->steepest, curvature / (extent ? extent : 1));
+    run->flattest = extent ? fmin(run->flattest, curvature / extent) : run->flattest;
     run->cost_bound -= fall;
     FLR_TRY(record_step(run, round, fall, length, turn));
     round->last_square = square;

@@ -44,8 +44,10 @@ flr_status flr_run_probe(flr_run_state *run, flr_quadratic *quadratic, ptrdiff_t
     FLR_TRY(flr_take_steps(run));
     if (run->stop != FLR_STOP_ROUNDING)
         return FLR_OK;
-    /* Ritz values approach the smallest eigenvalue from above. */
+    /* Ritz values approach the smallest eigenvalue from above. Steps too late to count among them
+     * show a weaker direction only by their own curvature, which is a rougher guide. */
     double smallest = run->lanczos.count ? flr_extreme_eigenvalue(&run->lanczos, false) / 2 : 1;
+    smallest = run->flattest < smallest ? run->flattest / 100 : smallest;
     if (norm(quadratic, run->point) <= FLR_PROBE_RISK) {
         probe->smallest = fmax(probe->smallest, smallest);
         return FLR_OK;

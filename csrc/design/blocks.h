@@ -88,6 +88,8 @@ FLR_INLINE double flr_read_remainder(flr_type type, const char *address) {
 }
 
 static inline double flr_epsilon(flr_type type) {
+    if (type >= FLR_BOOL)
+        return 0; /* integers are exact */
     return type == FLR_FLOAT32 ? FLT_EPSILON : type == FLR_FLOAT16 ? 0x1p-10 : DBL_EPSILON;
 }
 

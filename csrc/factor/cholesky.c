@@ -12,6 +12,7 @@ typedef struct {
     flr_packed below; /* the block's columns below the diagonal, transposed */
     flr_gram rest;    /* the part of `work` that they update */
     ptrdiff_t side;
+    double *upper; /* room for a block */
 } cholesky_job;
 
 static void load_strip(void *argument, ptrdiff_t strip, int worker) {
@@ -20,32 +21,33 @@ static void load_strip(void *argument, ptrdiff_t strip, int worker) {
     const flr_system *system = job->system;
     for (ptrdiff_t i = strip * STRIP; i < flr_min((strip + 1) * STRIP, system->size); i++) {
         double *row = job->work.cells.hi + i * job->work.step;
-        for (ptrdiff_t j = 0; j <= i; j++)
-            row[j] = -flr_system_cell(system, system->columns[i], system->columns[j]).hi;
+        ptrdiff_t own = system->columns[i], step = system->gram->step;
+        const double *cells = system->gram->cells.hi;
+        for (ptrdiff_t j = 0; j < i; j++) {
+            ptrdiff_t other = system->columns[j];
+            row[j] = -cells[other < own ? own * step + other : other * step + own];
+        }
+        row[i] = -flr_system_cell(system, own, own).hi;
     }
 }
 
-/* Gives a suspect a zero on the diagonal and below it. */
+/* Gives a suspect a zero on the diagonal and below it. The kernel works on the transpose. */
 static void factor_diagonal(const cholesky_job *job, ptrdiff_t count) {
+    const flr_kernels *kernels = job->kernels;
+    const flr_system *system = job->system;
     ptrdiff_t step = job->work.step;
-    double *corner = job->work.cells.hi + job->first * (step + 1), column[BLOCK];
+    double *corner = job->work.cells.hi + job->first * (step + 1), floors[BLOCK], signs[BLOCK];
     for (ptrdiff_t j = 0; j < count; j++) {
-        double pivot = -corner[j * (step + 1)];
-        double norm = job->system->norms[job->system->columns[job->first + j]];
-        bool sound = pivot > (job->system->rough_factor ? FLR_ROUGH_PIVOT : FLR_SMALLEST_PIVOT) *
-                                 norm * norm;
-        double root = sound ? sqrt(pivot) : 0, inverse = sound ? 1 / root : 0;
-        corner[j * (step + 1)] = root;
-        for (ptrdiff_t i = j + 1; i < count; i++) {
-            double *row = corner + i * step, cell = column[i] = row[j] *= -inverse;
-            if (i - j > 12)
-                job->kernels->add_multiple(dd_from(cell), (flr_vector){column + j + 1, NULL},
-                                           (flr_vector){row + j + 1, NULL}, i - j);
-            else
-                for (ptrdiff_t k = j + 1; k <= i; k++)
-                    row[k] += cell * column[k];
-        }
+        double norm = system->norms[system->columns[job->first + j]];
+        floors[j] = (system->rough_factor ? FLR_ROUGH_PIVOT : FLR_SMALLEST_PIVOT) * norm * norm;
     }
+    ptrdiff_t padded = flr_round_up(count, FLR_ROW_GROUP);
+    flr_fill(signs, padded, -1);
+    flr_view lower = flr_view_rows(kernels, corner, step),
+             upper = flr_view_rows(kernels, job->upper, padded);
+    kernels->transpose(lower, upper, padded, padded, signs);
+    kernels->factor_upper(job->upper, padded, count, floors);
+    kernels->transpose(upper, lower, padded, padded, NULL);
 }
 
 static void solve_strip(void *argument, ptrdiff_t strip, int worker) {
@@ -110,11 +112,14 @@ static void set_suspects_aside(const flr_system *system, flr_triangle *triangle,
 flr_status flr_cholesky(flr_context *context, const flr_system *system, flr_triangle *triangle) {
     ptrdiff_t size = system->size, lanes = context->kernels->lanes;
     cholesky_job job = {.kernels = context->kernels, .system = system};
-    job.work = flr_zero_gram(context, size, FLR_DOUBLE);
+    job.work = flr_zero_gram(context, flr_round_up(size, FLR_ROW_GROUP), FLR_DOUBLE);
+    job.work.size = size;
     *triangle = (flr_triangle){
         size, 0, job.work.step, FLR_TAKE(context, ptrdiff_t, size), job.work.cells, FLR_DOUBLE};
     flr_mark mark = flr_set_mark(context);
     ptrdiff_t *kept = FLR_TAKE(context, ptrdiff_t, size);
+    ptrdiff_t side = flr_min(BLOCK, flr_round_up(size, FLR_ROW_GROUP));
+    job.upper = FLR_TAKE(context, double, side *side);
     if (size > BLOCK) {
         job.below = (flr_packed){.rows = BLOCK, .panel_step = BLOCK * lanes + 8};
         job.below.cells.hi = FLR_TAKE(context, double, size / lanes * job.below.panel_step);

@@ -178,13 +178,26 @@ static double noise_explains(const flr_factorization *self, ptrdiff_t columns, p
            (double)freedom;
 }
 
-/* Take the last doubtful columns for rounding, as many as explain no more of any target than noise
- * would, provided that the fit of least norm then loses no more than that either. */
+/* What a target may lose with so many columns: what noise explains and, if any of them looks just
+ * like rounding, a small share of the whole. A single large row can make a real column look so. */
+static double bearable_loss(const flr_factorization *self, ptrdiff_t columns, bool any_certain,
+                            ptrdiff_t freedom, ptrdiff_t target, double square) {
+    const flr_moments *moments = self->moments;
+    ptrdiff_t column = moments->model.terms + target;
+    double whole = moments->model.intercept ? flr_centred_square(&moments->gram, column)
+                                            : dd_cell(&moments->gram, column, column).hi;
+    return noise_explains(self, columns, flr_max(freedom, 1), square) +
+           (any_certain ? FLR_ROUNDING_LOSS : FLR_NEGLIGIBLE_LOSS) * whole;
+}
+
+/* Take the last doubtful columns for rounding, as many as no target has a use for, provided that
+ * the fit of least norm then loses no more either. */
 static flr_status settle_doubtful_columns(flr_factorization *self) {
     flr_context *context = self->solver.context;
     const flr_model *model = &self->moments->model;
-    ptrdiff_t rank = self->triangle.rank, freedom = self->moments->rows - rank;
-    ptrdiff_t dropped = freedom > 0 ? self->conditioning.doubtful : 0;
+    flr_doubts doubts = self->conditioning.doubts;
+    ptrdiff_t rank = self->triangle.rank, freedom = flr_max(self->moments->rows - rank, 0);
+    ptrdiff_t dropped = freedom ? doubts.possible : doubts.certain;
     flr_vector coordinates = flr_take_vector(context, rank, true);
     double *squares = FLR_TAKE(context, double, model->targets);
     FLR_TRY(context->status);
@@ -193,21 +206,28 @@ static flr_status settle_doubtful_columns(flr_factorization *self) {
                           FLR_GRAM_RESOLUTION * square_of_target(self->moments, model->terms + t));
         double gain = 0;
         for (ptrdiff_t d = 1; d <= dropped; d++) {
-            gain += coordinates.hi[rank - d] * coordinates.hi[rank - d];
-            dropped = gain <= noise_explains(self, d, freedom, squares[t]) ? dropped : d - 1;
+            gain = coordinates.hi[rank - d] * coordinates.hi[rank - d] +
+                   (d == doubts.certain + 1 ? 0 : gain);
+            bool certain = d <= doubts.certain;
+            dropped = gain <= bearable_loss(self, certain ? d : d - doubts.certain, certain,
+                                            freedom, t, squares[t])
+                          ? dropped
+                          : d - 1;
         }
     }
     if (!dropped)
         return find_dependencies(self);
 
     flr_mark mark = flr_set_mark(context);
+    const flr_request *request = self->request;
     flr_solution trial;
     FLR_TRY(change_rank(self, -dropped));
+    self->request = &(flr_request){.tolerance = request->tolerance};
     FLR_TRY(flr_factor_solve(self, 0, &trial));
+    self->request = request;
     for (ptrdiff_t t = 0; t < model->targets; t++) {
         double loss = trial.residual_norm[t] * trial.residual_norm[t] - squares[t];
-        if (loss > noise_explains(self, dropped, freedom, squares[t]) +
-                       FLR_NEGLIGIBLE_LOSS * trial.total_norm[t] * trial.total_norm[t]) {
+        if (loss > bearable_loss(self, dropped, doubts.certain, freedom, t, squares[t])) {
             flr_release(context, mark);
             return change_rank(self, dropped);
         }
@@ -237,6 +257,25 @@ static flr_status find_constant(flr_factorization *self) {
     return FLR_OK;
 }
 
+/* The ridge that penalizes some dependency no more than its rounding could fit. */
+static double faint_ridge(const flr_factorization *self) {
+    const flr_moments *moments = self->moments;
+    const flr_model *model = &moments->model;
+    double ridge = 0;
+    for (ptrdiff_t d = 0; d < count_dependencies(self); d++) {
+        const flr_relation *dependency = &self->dependencies[d];
+        double size = 0; /* in raw powers, only the own column is sure not to cancel */
+        for (ptrdiff_t c = 0; c < model->terms; c++)
+            if (flr_is_polynomial(model) ? c == dependency->column : dependency->vector.hi[c] != 0)
+                size = fmax(size, flr_ldexp(fabs(dependency->vector.hi[c]),
+                                            flr_column_exponent(model, &moments->basis, c)));
+        double rounding =
+            flr_relation_threshold(&self->system, dependency).exact / moments->basis.root_scale;
+        ridge = fmax(ridge, pow(rounding / size, 2));
+    }
+    return ridge;
+}
+
 /* The part that outlives the moments, in which no targets stand between the terms and the one. */
 static flr_status record_factor(flr_factorization *self) {
     flr_context *context = self->solver.context;
@@ -249,7 +288,8 @@ static flr_status record_factor(flr_factorization *self) {
                            FLR_TAKE(context, double, count *(terms + 1)),
                            FLR_ZEROS(context, double, terms),
                            count ? INFINITY
-                                 : sqrt(fmax(1, conditioning->largest / conditioning->smallest))};
+                                 : sqrt(fmax(1, conditioning->largest / conditioning->smallest)),
+                           faint_ridge(self)};
     factor->model.targets = 0;
     factor->triangle.order = FLR_TAKE(context, ptrdiff_t, self->triangle.size);
     FLR_TRY(context->status);
@@ -268,21 +308,25 @@ flr_status flr_factor_moments(flr_context *context, const flr_moments *moments,
                               flr_precision precision, flr_factorization *self) {
     *self = (flr_factorization){moments, request,
                                 .solver = {context, &self->system, &self->triangle,
-                                           &self->conditioning, design, &moments->basis}};
+                                           &self->conditioning, design, &moments->basis, false}};
     FLR_TRY(flr_system_of_terms(context, moments, &self->system));
+    self->system.has_targets = true;
     self->system.rough_condition = request->rough_condition;
     /* Only standard errors need more of a factor, and a ridge has none. */
     bool penalized = request->count == 1 && !request->by_target && request->ridges[0] > 0;
-    self->system.rough_factor = request->lean && design &&
-                                (penalized || request->by_target || request->coefficients_only) &&
-                                !flr_is_polynomial(&moments->model) &&
-                                self->system.size > FLR_SMALL_SYSTEM && precision == FLR_DOUBLE;
+    self->system.rough_factor =
+        request->lean && design &&
+        (penalized || request->by_target || request->coefficients_only) &&
+        !flr_is_polynomial(&moments->model) &&
+        (double)moments->rows * pow((double)self->system.size, 2) > FLR_LEAST_ROUGH &&
+        precision == FLR_DOUBLE;
     FLR_TRY(
         flr_factor_system(context, &self->system, precision, &self->triangle, &self->conditioning));
     if (!self->conditioning.trusted)
         return FLR_NEEDS_PRECISION;
-    FLR_TRY(self->conditioning.doubtful && !request->keep_doubtful ? settle_doubtful_columns(self)
-                                                                   : find_dependencies(self));
+    FLR_TRY(self->conditioning.doubts.possible && !request->keep_doubtful
+                ? settle_doubtful_columns(self)
+                : find_dependencies(self));
     if (!moments->model.intercept && !request->coefficients_only)
         FLR_TRY(find_constant(self));
     return record_factor(self);

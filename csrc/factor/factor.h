@@ -23,6 +23,7 @@ typedef struct {
     const double *norms; /* roots of the diagonal, with the penalty */
     flr_rounding rounding;
     const dd *penalty;    /* added to the diagonal; NULL for none */
+    bool has_targets;     /* that can speak for a column within a narrow type's rounding */
     bool rough_condition; /* as in flr_request */
     bool rough_factor; /* a float64 factor need only prove the rank, and make refinement converge */
 } flr_system;
@@ -40,10 +41,11 @@ static inline double flr_most_contraction(const flr_system *system) {
 flr_status flr_system_of_terms(flr_context *context, const flr_moments *moments,
                                flr_system *system);
 
-/* The rank rule. A combination of columns vanishes when its norm is within `certain`, and may when
- * it is within `possible`. Errors of narrow types are independent, so they add in quadrature. */
+/* The rank rule. A combination of columns vanishes when its norm is within `exact`. Within
+ * `certain` it is no more than the rounding of a narrow type, whose errors are independent and so
+ * add in quadrature. Within `possible` it may be. */
 typedef struct {
-    double certain, possible;
+    double exact, certain, possible;
 } flr_threshold;
 
 /* For coefficient i on column columns[i] or, without `columns`, on column i. */
@@ -60,10 +62,15 @@ static inline flr_threshold flr_column_threshold(const flr_system *system, ptrdi
  * which go behind the rank as suspects. */
 flr_status flr_cholesky(flr_context *context, const flr_system *system, flr_triangle *triangle);
 
-/* In double-double, with the rank decided by the rank rule. Within the rank, the columns that may
- * be rounding come last, and `doubtful` counts them. Rows past the rank hold their coordinates. */
+/* The last columns within a rank: how many may be rounding, and how many of those look just like
+ * it. */
+typedef struct {
+    ptrdiff_t possible, certain;
+} flr_doubts;
+
+/* In double-double, with the rank decided by the rank rule. Rows past it hold their coordinates. */
 flr_status flr_pivoted_cholesky(flr_context *context, const flr_system *system,
-                                flr_triangle *triangle, ptrdiff_t *doubtful);
+                                flr_triangle *triangle, flr_doubts *doubts);
 
 /* A double-double factor that grows by columns of the caller's choice. */
 typedef struct {
@@ -88,7 +95,7 @@ typedef struct {
     double inflation;         /* the most by which a column's square exceeds its centred square */
     double contraction;       /* bounds the relative error of a solve with the factor */
     bool trusted;             /* a float64 factor is good enough, and hides no dependency */
-    ptrdiff_t doubtful;       /* as flr_pivoted_cholesky gives it */
+    flr_doubts doubts;        /* as flr_pivoted_cholesky gives it */
     double *weakest;          /* by position in the factor: the eigenvector of `smallest` */
 } flr_conditioning;
 
@@ -138,6 +145,7 @@ typedef struct {
     const flr_conditioning *conditioning;
     const flr_design *design; /* NULL when the data is not at hand */
     const flr_basis *basis;
+    bool prefers_projector; /* to refining most of the targets */
 } flr_solver;
 
 static inline flr_threshold flr_relation_threshold(const flr_system *system,
@@ -263,6 +271,10 @@ flr_status flr_factor_whitening(flr_context *context, const flr_factor *factor,
 /* The same over the raw powers, scaled but not centred: W'W is the inverse of their gram. */
 flr_status flr_factor_inverse_root(flr_context *context, const flr_factor *factor,
                                    flr_matrix *root);
+
+/* As flr_factor_spectrum, but values far above the root of `ridge` may be anything as large. */
+flr_status flr_spectrum_for_ridges(flr_context *context, const flr_factor *factor, double ridge,
+                                   double *values, double *left);
 
 /* The condition number of the columns at unit norm, in the Frobenius norm. */
 double flr_whitening_gain(const flr_kernels *kernels, const flr_factor *factor,

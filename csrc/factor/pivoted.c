@@ -66,11 +66,14 @@ flr_status flr_eliminate(flr_elimination *elimination, ptrdiff_t position) {
     return FLR_OK;
 }
 
+/* Columns are taken in this order. */
+typedef enum { INDEPENDENT, MAYBE_ROUNDING, ROUNDING, DEPENDENT } dependence;
+
 /* By column of the gram. */
 typedef struct {
     flr_elimination elimination;
     double *thresholds;
-    bool *doubtful;
+    dependence *found;
     double *coefficients; /* scratch */
 } pivoting;
 
@@ -82,29 +85,30 @@ static double clearance(const pivoting *self, ptrdiff_t position) {
 
 /* The earliest column that is nearly as clear as the best, so that of two alike the later is the
  * redundant one. Returns -1 if no candidate is of the kind asked for. */
-static ptrdiff_t choose_pivot(const pivoting *self, bool doubtful) {
+static ptrdiff_t choose_pivot(const pivoting *self, dependence kind) {
     const flr_triangle *triangle = &self->elimination.triangle;
     const ptrdiff_t *order = triangle->order;
     double best = 0;
     for (ptrdiff_t i = triangle->rank; i < self->elimination.live; i++)
-        if (self->doubtful[order[i]] == doubtful && clearance(self, i) > best)
+        if (self->found[order[i]] == kind && clearance(self, i) > best)
             best = clearance(self, i);
     ptrdiff_t chosen = -1;
     for (ptrdiff_t i = triangle->rank; i < self->elimination.live; i++)
-        if (self->doubtful[order[i]] == doubtful && (clearance(self, i) >= best / 16 || best == 0))
+        if (self->found[order[i]] == kind && (clearance(self, i) >= best / 16 || best == 0))
             chosen = chosen < 0 || order[i] < order[chosen] ? i : chosen;
     return chosen;
 }
-
-typedef enum { INDEPENDENT, DOUBTFUL, DEPENDENT } dependence;
 
 static dependence dependence_of(const pivoting *self, ptrdiff_t position) {
     const flr_elimination *elimination = &self->elimination;
     const flr_triangle *triangle = &elimination->triangle;
     ptrdiff_t rank = triangle->rank;
     double own = clearance(self, position);
-    if (own <= 1 || own > 0x1p40) /* pivoting keeps the other members' shares far below this */
-        return own <= 1 ? DEPENDENT : INDEPENDENT;
+    if (own > 0x1p40) /* pivoting keeps the other members' shares far below this */
+        return INDEPENDENT;
+    double unexplained = sqrt(fmax(elimination->remaining[position].hi, 0));
+    if (unexplained <= flr_column_threshold(elimination->system, triangle->order[position]).exact)
+        return DEPENDENT;
     const double *row = triangle->lower.hi + position * triangle->step;
     memset(self->coefficients, 0, (size_t)(position + 1) * sizeof(double));
     memcpy(self->coefficients, row, (size_t)rank * sizeof(double));
@@ -113,12 +117,12 @@ static dependence dependence_of(const pivoting *self, ptrdiff_t position) {
     self->coefficients[position] = 1;
     flr_threshold threshold =
         flr_rank_threshold(elimination->system, self->coefficients, triangle->order, position + 1);
-    double unexplained = sqrt(elimination->remaining[position].hi);
     ptrdiff_t skip = elimination->system->centred;
     double spread = hypot(unexplained, flr_norm(row + skip, rank - skip, 1));
     if (unexplained <= threshold.certain)
-        return DEPENDENT;
-    return unexplained <= fmin(threshold.possible, FLR_DOUBTFUL_SHARE * spread) ? DOUBTFUL
+        return unexplained > threshold.exact && elimination->system->has_targets ? ROUNDING
+                                                                                 : DEPENDENT;
+    return unexplained <= fmin(threshold.possible, FLR_DOUBTFUL_SHARE * spread) ? MAYBE_ROUNDING
                                                                                 : INDEPENDENT;
 }
 
@@ -130,9 +134,9 @@ static void set_aside(flr_elimination *elimination, ptrdiff_t position) {
 }
 
 flr_status flr_pivoted_cholesky(flr_context *context, const flr_system *system,
-                                flr_triangle *triangle, ptrdiff_t *doubtful) {
+                                flr_triangle *triangle, flr_doubts *doubts) {
     pivoting self = {.thresholds = FLR_TAKE(context, double, system->gram->size),
-                     .doubtful = FLR_ZEROS(context, bool, system->gram->size),
+                     .found = FLR_ZEROS(context, dependence, system->gram->size),
                      .coefficients = FLR_TAKE(context, double, system->size)};
     flr_elimination *elimination = &self.elimination;
     FLR_TRY(flr_start_elimination(context, system, elimination));
@@ -143,19 +147,21 @@ flr_status flr_pivoted_cholesky(flr_context *context, const flr_system *system,
         return FLR_INDEFINITE;
     if (system->centred)
         FLR_TRY(flr_eliminate(elimination, 0));
-    *doubtful = 0;
-    while (elimination->triangle.rank < elimination->live) {
-        ptrdiff_t position = choose_pivot(&self, false);
-        bool deferred = position < 0;
-        position = deferred ? choose_pivot(&self, true) : position;
+    for (dependence kind = INDEPENDENT; elimination->triangle.rank < elimination->live;) {
+        ptrdiff_t position = choose_pivot(&self, kind);
+        if (position < 0) {
+            kind++;
+            continue;
+        }
         dependence found = dependence_of(&self, position);
         if (found == DEPENDENT) {
             set_aside(elimination, position);
-        } else if (found == DOUBTFUL && !deferred) {
-            self.doubtful[elimination->triangle.order[position]] = true;
+        } else if (found > kind) {
+            self.found[elimination->triangle.order[position]] = found;
         } else {
             FLR_TRY(flr_eliminate(elimination, position));
-            *doubtful += deferred;
+            doubts->possible += kind >= MAYBE_ROUNDING;
+            doubts->certain += kind == ROUNDING;
         }
         if (system->size > 256 && flr_stopped(context, 0))
             return context->status;

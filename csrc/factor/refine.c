@@ -234,6 +234,17 @@ static flr_status screen_on_sample(const flr_solver *solver, const flr_relation 
     return square > excuse ? FLR_NEEDS_PRECISION : FLR_OK;
 }
 
+/* In cycles for each column: a pass with so many vectors, against double-double sums and the two
+ * products with them that each vector would then need. */
+static bool outweighs_better_sums(const flr_design *design, ptrdiff_t count) {
+    double rows = (double)design->rows, width = (double)flr_width(&design->model),
+           vectors = (double)count;
+    double pass = count < FLR_LEAST_TILED_VECTORS || flr_walked_kinds(design)
+                      ? 1.3 * vectors
+                      : 0.4 * fmax(vectors, FLR_ROW_GROUP);
+    return count > 1 && rows * pass > rows * width / 6 + 3 * width * vectors;
+}
+
 flr_status flr_regress(const flr_solver *solver, flr_relation *relations, ptrdiff_t count) {
     flr_context *context = solver->context;
     const flr_gram *gram = solver->system->gram;
@@ -270,7 +281,10 @@ flr_status flr_regress(const flr_solver *solver, flr_relation *relations, ptrdif
             break;
         const flr_relation *first = self.relations[0];
         bool can_climb = gram->precision == FLR_DOUBLE;
-        bool too_costly = FLR_COLUMNS_A_REFINEMENT * (self.count - 1) > width;
+        bool too_costly =
+            solver->design &&
+            (outweighs_better_sums(solver->design, self.count) ||
+             (solver->prefers_projector && first->is_target && 2 * self.count > count));
         /* Each pass starts from float64 coefficients, which bounds what it can reach. */
         bool futile =
             first->is_target && solver->conditioning->contraction * DBL_EPSILON > first->tolerance;

@@ -63,6 +63,13 @@ flr_status flr_penalize(const flr_solver *solver, const flr_model *model, double
     self->solver.system = &self->system;
     self->solver.triangle = &self->triangle;
     self->solver.conditioning = &self->conditioning;
+    /* The penalty only lifts the scaled eigenvalues, so a good condition needs no new estimate. */
+    self->conditioning = *solver->conditioning;
+    if (solver->triangle->rank == solver->triangle->size &&
+        solver->triangle->precision == FLR_DOUBLE &&
+        self->conditioning.contraction <=
+            FLR_TOLERANCE * self->conditioning.largest / FLR_TYPICAL_COEFFICIENTS)
+        return flr_cholesky(context, &self->system, &self->triangle);
     FLR_TRY(flr_factor_system(context, &self->system, solver->triangle->precision, &self->triangle,
                               &self->conditioning));
     bool sound = self->triangle.rank == self->triangle.size &&

@@ -46,10 +46,6 @@ flr_status flr_start_solutions(flr_context *context, const flr_model *model,
 
 void flr_derive_relation(flr_solution *solution, ptrdiff_t target, double constant) {
     ptrdiff_t terms = solution->model.terms;
-    if (!solution->relations) {
-        solution->constants[target] = constant;
-        return;
-    }
     const double *scale = solution->basis.scale, *theta = solution->theta + target * (terms + 1);
     double *relation = solution->relations + target * (terms + 1);
     for (ptrdiff_t c = 0; c < terms; c++)

@@ -81,3 +81,38 @@ flr_status flr_factor_spectrum(flr_context *context, const flr_factor *factor, d
     flr_release(context, mark);
     return FLR_OK;
 }
+
+/* The eigenvalues of the inverse gram err relative to the largest, so columns of any size do them
+ * no harm. They serve while that error, times the ridge, stays far below one. */
+flr_status flr_spectrum_for_ridges(flr_context *context, const flr_factor *factor, double ridge,
+                                   double *values, double *left) {
+    const flr_model *model = &factor->model;
+    ptrdiff_t skip = model->intercept, size = factor->triangle.rank - skip;
+    if (size < model->terms || size <= FLR_SMALL_SVD || !flr_has_gram_spectrum())
+        return flr_factor_spectrum(context, factor, values, left);
+    flr_mark mark = flr_set_mark(context);
+    double *inverse = FLR_TAKE(context, double, size * (2 * size + 2)),
+           *vectors = inverse + size * size;
+    double *squares = vectors + size * size, *units = squares + size, trace = 0;
+    flr_matrix root;
+    FLR_TRY(context->status);
+    FLR_TRY(flr_factor_inverse_root(context, factor, &root));
+    for (ptrdiff_t c = 0; c < size; c++)
+        units[c] =
+            flr_ldexp(factor->basis.root_scale, flr_column_exponent(model, &factor->basis, c));
+    for (ptrdiff_t i = 0; i < size; i++) {
+        for (ptrdiff_t c = 0; c < size; c++)
+            inverse[i * size + c] = flr_row(&root, skip + i)[c] * units[c];
+        trace += flr_dot(context->kernels, inverse + i * size, inverse + i * size, size);
+    }
+    bool serves = trace > 0x1p-500 &&
+                  trace * fmax(ridge, 0x1p-500) * DBL_EPSILON <= FLR_SQUARE_TOLERANCE / 100;
+    if (serves)
+        FLR_TRY(flr_gram_spectrum(inverse, size, size, squares, vectors));
+    for (ptrdiff_t i = 0; serves && i < size; i++) {
+        values[size - 1 - i] = 1 / sqrt(fmax(squares[i], squares[0] * DBL_EPSILON * DBL_EPSILON));
+        memcpy(left + (size - 1 - i) * size, vectors + i * size, (size_t)size * sizeof(double));
+    }
+    flr_release(context, mark);
+    return serves ? FLR_OK : flr_factor_spectrum(context, factor, values, left);
+}

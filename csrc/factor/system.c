@@ -82,17 +82,18 @@ flr_threshold flr_rank_threshold(const flr_system *system, const double *coeffic
             rounding.typical ? (size * rounding.typical[c]) * (size * rounding.typical[c]) : 0;
     }
     double certain = float64 + (variance ? FLR_ROUNDING_DEVIATIONS * sqrt(variance) : 0);
-    return (flr_threshold){certain, float64 + narrow > certain ? float64 + narrow : certain};
+    return (flr_threshold){float64, certain,
+                           float64 + narrow > certain ? float64 + narrow : certain};
 }
 
 flr_status flr_factor_system(flr_context *context, const flr_system *system,
                              flr_precision precision, flr_triangle *triangle,
                              flr_conditioning *conditioning) {
-    ptrdiff_t doubtful = 0;
+    flr_doubts doubts = {0};
     FLR_TRY(precision == FLR_DOUBLE ? flr_cholesky(context, system, triangle)
-                                    : flr_pivoted_cholesky(context, system, triangle, &doubtful));
+                                    : flr_pivoted_cholesky(context, system, triangle, &doubts));
     FLR_TRY(flr_estimate_condition(context, system, triangle, conditioning));
-    conditioning->doubtful = doubtful;
+    conditioning->doubts = doubts;
     return FLR_OK;
 }
 

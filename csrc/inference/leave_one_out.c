@@ -152,7 +152,10 @@ static flr_status decompose(spectral_job *job) {
     flr_mark mark = flr_set_mark(context);
     double *left = FLR_TAKE(context, double, size *size);
     FLR_TRY(context->status);
-    FLR_TRY(flr_factor_spectrum(context, factor, job->values, left));
+    double strongest = 0;
+    for (ptrdiff_t s = 0; s < self->count; s++)
+        strongest = fmax(strongest, self->ridges[s]);
+    FLR_TRY(flr_spectrum_for_ridges(context, factor, strongest, job->values, left));
     for (ptrdiff_t j = 0; j < size; j++) {
         if (j < skip)
             job->rotation.cells[0] = 1;

@@ -61,6 +61,7 @@ const flr_kernels TABLE(FLR_ISA) = {
     .transpose = transpose,
     .fold_squares = fold_squares,
     .solve_rows = solve_rows,
+    .factor_upper = factor_upper,
     .scatter_rows = scatter_rows,
     .dot = dot,
     .add_multiple = add_multiple,

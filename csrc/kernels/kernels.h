@@ -115,8 +115,8 @@ typedef struct flr_kernels {
     void (*transpose)(flr_view from, flr_view to, ptrdiff_t rows, ptrdiff_t columns,
                       const double *gains);
 
-    /* Per column, with each row times its weight if there are any: add the sum of the squares, and
-     * raise `largest`, if it is set, to the largest square. Both are padded like the rows. */
+    /* Per column, add the sum of the squares. With `weights`, each row is multiplied by its own,
+     * and `largest` is raised to the largest square. The results are padded like the rows. */
     void (*fold_squares)(flr_view cells, ptrdiff_t rows, ptrdiff_t columns, const double *weights,
                          double *sums, double *largest);
 
@@ -124,6 +124,11 @@ typedef struct flr_kernels {
      * on its diagonal clears the row. */
     void (*solve_rows)(flr_view b, ptrdiff_t rows, ptrdiff_t columns, const double *lower,
                        ptrdiff_t row_step, ptrdiff_t column_step);
+
+    /* Factor the upper triangle of a symmetric matrix in place, as U'U. A pivot that is not above
+     * its floor gives a row of zeros. Rows are whole vectors, and what is below the diagonal is
+     * lost. */
+    void (*factor_upper)(double *cells, ptrdiff_t step, ptrdiff_t size, const double *floors);
 
     /* Add each row to row places[r] of `sums`, unless that is negative. */
     void (*scatter_rows)(const flr_packed *packed, const ptrdiff_t *places, double *sums,

@@ -208,30 +208,33 @@ static void transpose(flr_view from, flr_view to, ptrdiff_t rows, ptrdiff_t colu
         transpose_cells(lows_of(from), lows_of(to), rows, columns, gains);
 }
 
-static void fold_squares(flr_view cells, ptrdiff_t rows, ptrdiff_t columns, const double *weights,
-                         double *sums, double *largest) {
+FLR_INLINE void fold_squares_as(bool weighted, flr_view cells, ptrdiff_t rows, ptrdiff_t columns,
+                                const double *weights, double *sums, double *largest) {
     enum { CHAINS = 4 };
     for (ptrdiff_t c = 0; c < columns; c += LANES, cells.cells += cells.panel_step) {
-        vec parts[CHAINS] = {0}, most[CHAINS] = {0};
+        vec parts[CHAINS] = {0}, most = weighted ? vec_load(largest + c) : (vec){0};
         for (ptrdiff_t r = 0; r < rows; r += CHAINS) {
+            vec squares[CHAINS];
             UNROLL for (int s = 0; s < CHAINS; s++) {
-                if (r + s >= rows)
-                    continue;
-                vec cell = vec_load(cells.cells + (r + s) * cells.row_step);
-                cell = weights ? cell * weights[r + s] : cell;
-                cell *= cell;
-                parts[s] += cell;
-                most[s] = vec_select(cell > most[s], cell, most[s]);
+                vec cell = r + s < rows ? vec_load(cells.cells + (r + s) * cells.row_step) *
+                                              (weighted ? weights[r + s] : 1)
+                                        : (vec){0};
+                parts[s] = vec_fma(cell, cell, parts[s]);
+                squares[s] = cell * cell;
             }
+            if (weighted)
+                most = vec_max(most, vec_max(vec_max(squares[0], squares[1]),
+                                             vec_max(squares[2], squares[3])));
         }
         vec_store(sums + c, vec_load(sums + c) + ((parts[0] + parts[1]) + (parts[2] + parts[3])));
-        UNROLL for (int s = 0; s < CHAINS; s++) {
-            if (largest) {
-                vec held = vec_load(largest + c);
-                vec_store(largest + c, vec_select(most[s] > held, most[s], held));
-            }
-        }
+        if (weighted)
+            vec_store(largest + c, most);
     }
+}
+
+static void fold_squares(flr_view cells, ptrdiff_t rows, ptrdiff_t columns, const double *weights,
+                         double *sums, double *largest) {
+    WITH_FLAG(weights, fold_squares_as, cells, rows, columns, weights, sums, largest);
 }
 
 static void solve_rows(flr_view b, ptrdiff_t rows, ptrdiff_t columns, const double *lower,
@@ -257,6 +260,52 @@ static void solve_rows(flr_view b, ptrdiff_t rows, ptrdiff_t columns, const doub
             double *own = panel + r * b.row_step;
             vec_store(own, (vec_load(own) - sum) * inverse);
         }
+    }
+}
+
+/* The rows of one band, once those above it have been taken off. Its square on the diagonal stays
+ * in registers, since each row waits for the root of the one before. */
+static void factor_band(double *corner, ptrdiff_t step, ptrdiff_t rows, ptrdiff_t columns,
+                        const double *floors) {
+    double inverses[LANES];
+    vec square[LANES];
+    UNROLL for (int i = 0; i < LANES; i++) square[i] =
+        i < rows ? vec_load(corner + i * step) : (vec){0};
+    UNROLL for (int i = 0; i < LANES; i++) {
+        if (i >= rows)
+            continue;
+        double pivot = square[i][i], root = pivot > floors[i] ? __builtin_sqrt(pivot) : 0;
+        inverses[i] = root > 0 ? 1 / root : 0;
+        square[i] *= inverses[i];
+        square[i][i] = root;
+        vec_store(corner + i * step, square[i]);
+        UNROLL for (int k = i + 1; k < LANES; k++) square[k] =
+            vec_fma(vec_all(-square[i][k]), square[i], square[k]);
+    }
+    for (ptrdiff_t c = LANES; c < columns; c += LANES) {
+        vec panel[LANES];
+        UNROLL for (int i = 0; i < LANES; i++) {
+            panel[i] = vec_load(corner + i * step + c);
+            UNROLL for (int k = 0; k < i; k++) panel[i] =
+                vec_fma(vec_all(-corner[k * step + i]), panel[k], panel[i]);
+            panel[i] *= inverses[i];
+            vec_store(corner + i * step + c, panel[i]);
+        }
+    }
+}
+
+static void factor_upper(double *cells, ptrdiff_t step, ptrdiff_t size, const double *floors) {
+    flr_view upper = {cells, LANES * step, step, LANES, 1, NULL};
+    for (ptrdiff_t top = 0; top < size; top += LANES) {
+        ptrdiff_t rows = flr_min(LANES, size - top);
+        product_tile t = {flr_transposed(flr_view_from(upper, LANES, 0, top)), .depth = top,
+                          .update = FLR_SUBTRACT};
+        for (ptrdiff_t c = top; top && c < size; c += TILE_PANELS * LANES) {
+            t.b = flr_view_from(upper, LANES, 0, c);
+            t.c = flr_view_from(upper, LANES, top, c);
+            run_product_tile(rows, flr_min(TILE_PANELS, flr_ceil_div(size - c, LANES)), &t);
+        }
+        factor_band(cells + top * (step + 1), step, rows, size - top, floors + top);
     }
 }
 

@@ -30,14 +30,21 @@ FLR_INLINE void put(flr_vector cells, ptrdiff_t at, bool precise, vec values, ve
         vec_store(cells.hi + at, vec_fma(values, scale, -centre));
 }
 
+/* How many columns of Z are variables in the order of their blocks: the features, or targets alone.
+ */
+static ptrdiff_t plain_columns(const flr_design *design) {
+    const flr_model *model = &design->model;
+    return model->factors                      ? 0
+           : model->features || design->stored ? model->features
+                                               : model->targets;
+}
+
 /* The panels among `columns` from `column` on that one block holds row by row. May be none. */
 static row_panels find_panels(const flr_packer *packer, ptrdiff_t row, ptrdiff_t rows,
                               ptrdiff_t column, ptrdiff_t columns) {
     const flr_design *design = packer->design;
-    const flr_model *model = &design->model;
-    /* Alone, the targets are read like features, as long as they lie side by side. */
-    ptrdiff_t plain = model->features || design->stored ? model->features : model->targets;
-    bool possible = !model->factors && column + LANES <= plain;
+    ptrdiff_t plain = plain_columns(design);
+    bool possible = column + LANES <= plain;
     ptrdiff_t variable = possible ? flr_stored_variable(design, column) : 0;
     const flr_block *block = possible ? row_major_block(design, variable, row, rows) : NULL;
     if (!block)
@@ -208,11 +215,53 @@ FLR_INLINE void transpose_as(flr_packer *packer, const column_view views[LANES],
     packer->prefetch = prefetch;
 }
 
+/* A column of at least LANES values as float64, with zeros up to a whole row group. */
+FLR_INLINE const double *copy_column(bool floats, const char *values, ptrdiff_t rows,
+                                     double *scratch) {
+    if (!floats && rows % FLR_ROW_GROUP == 0)
+        return (const double *)values;
+    ptrdiff_t size = floats ? sizeof(float) : sizeof(double);
+    UNROLL for (int r = LANES; r <= FLR_ROW_GROUP; r += LANES)
+        vec_store(scratch + padded_rows(rows) - r, (vec){0});
+    for (ptrdiff_t r = 0; r + LANES < rows; r += LANES)
+        vec_store(scratch + r, vec_load_as(floats, values + r * size));
+    vec_store(scratch + rows - LANES, vec_load_as(floats, values + (rows - LANES) * size));
+    return scratch;
+}
+
+/* View the leading columns that one block holds as plain floats, each in one piece. Returns how
+ * many. */
+static int view_adjacent(const flr_packer *packer, ptrdiff_t row, ptrdiff_t rows, ptrdiff_t column,
+                         ptrdiff_t columns, column_view views[LANES]) {
+    const flr_design *design = packer->design;
+    ptrdiff_t plain = plain_columns(design);
+    if (column + 1 >= plain || rows < LANES || design->order)
+        return 0;
+    ptrdiff_t variable = flr_stored_variable(design, column);
+    const flr_block *block = flr_block_at(design, variable, design->first_row + row);
+    bool floats = block->values.type == FLR_FLOAT32;
+    bool adjacent =
+        (floats || block->values.type == FLR_FLOAT64) && block->values.row_step == (floats ? 4 : 8);
+    if (!adjacent || !is_unmasked(block) ||
+        design->first_row + row + rows > block->first_row + block->rows)
+        return 0;
+    ptrdiff_t count =
+        flr_min(flr_min(columns, LANES),
+                flr_min(plain - column, block->first_variable + block->variables - variable));
+    const char *values = address_of(design, block, variable, row);
+    for (ptrdiff_t c = 0; c < count; c++, values += block->values.column_step)
+        views[c] = (column_view){WITH_FLAG(floats, copy_column, values, rows,
+                                           packer->scratch + 2 * c * padded_rows(rows)),
+                                 NULL, packer->basis->scale[column + c],
+                                 packer->basis->centre[column + c]};
+    return (int)count;
+}
+
 /* View a panel of which `columns` exist. Returns whether any has remainders. */
 static bool view_panel(const flr_packer *packer, ptrdiff_t row, ptrdiff_t rows, ptrdiff_t column,
                        ptrdiff_t columns, bool precise, column_view views[LANES]) {
     bool remainders = false;
-    for (int c = 0; c < LANES; c++) {
+    for (int c = view_adjacent(packer, row, rows, column, columns, views); c < LANES; c++) {
         double *scratch = packer->scratch + 2 * c * padded_rows(rows);
         views[c] = c < columns ? view_column(packer, column + c, row, rows, precise, scratch)
                                : (column_view){ZEROS, NULL, 0, 0};

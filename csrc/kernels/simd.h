@@ -72,6 +72,10 @@ FLR_INLINE vec vec_select(vec_mask mask, vec yes, vec no) {
     return (vec)((mask & (vec_mask)yes) | (~mask & (vec_mask)no));
 }
 
+FLR_INLINE vec vec_max(vec a, vec b) {
+    return vec_select(b > a, b, a);
+}
+
 FLR_INLINE double vec_total(vec value) {
     double even = value[0], odd = value[1];
     UNROLL for (int i = 1; i < LANES / 2; i++) {

@@ -3,7 +3,7 @@
 FLR_INLINE double dot_plain(const double *a, const double *b, ptrdiff_t count) {
     double total = 0;
     ptrdiff_t i = 0;
-    if (count >= 4 * LANES) {
+    if (count >= 2 * LANES) {
         vec sums[4] = {0};
         for (; i + 4 * LANES <= count; i += 4 * LANES) {
             UNROLL for (int s = 0; s < 4; s++) {
@@ -23,7 +23,7 @@ FLR_INLINE double dot_plain(const double *a, const double *b, ptrdiff_t count) {
 FLR_INLINE void add_multiple_plain(double factor, const double *a, double *b, ptrdiff_t count) {
     ptrdiff_t i = 0;
     /* Short vectors stay scalar: a vector load would stall on the stores just before it. */
-    for (; count >= 4 * LANES && i + LANES <= count; i += LANES)
+    for (; count >= 2 * LANES && i + LANES <= count; i += LANES)
         vec_store(b + i, vec_fma(vec_all(factor), vec_load(a + i), vec_load(b + i)));
     for (; i < count; i++)
         b[i] += factor * a[i];
@@ -90,8 +90,7 @@ static double largest_product(const double *a, const double *b, ptrdiff_t count,
     for (; i + LANES <= count; i += LANES) {
         vec product = vec_load(a + i) * vec_load(b + i);
         sums = vec_fma(product, product, sums);
-        product = vec_select(product < 0, -product, product);
-        most = vec_select(product > most, product, most);
+        most = vec_max(most, vec_max(product, -product));
     }
     double largest = 0;
     *squares = vec_total(sums);
@@ -119,9 +118,59 @@ static void combine(const double mix[4], double *a, double *b, ptrdiff_t count) 
     }
 }
 
-/* In float64, the reciprocal keeps the division off the chain from one row to the next. */
+/* ---- Triangles. In float64 they go a band of LANES rows at a time, and what is left row by row.
+ * ---- */
+
+/* Per row of a band: its product with x, over the columns before the band. */
+FLR_INLINE vec band_products(const double *band, ptrdiff_t step, ptrdiff_t columns,
+                             const double *x) {
+    vec sums[LANES];
+    UNROLL for (int i = 0; i < LANES; i++) sums[i] = (vec){0};
+    for (ptrdiff_t c = 0; c < columns; c += LANES) {
+        vec values = vec_load(x + c);
+        UNROLL for (int i = 0; i < LANES; i++) sums[i] =
+            vec_fma(vec_load(band + i * step + c), values, sums[i]);
+    }
+    return vec_totals(sums);
+}
+
+/* Add to x the rows of a band times their factors, over those columns. */
+FLR_INLINE void add_band(const double *band, ptrdiff_t step, ptrdiff_t columns, vec factors,
+                         double *x) {
+    for (ptrdiff_t c = 0; c < columns; c += LANES) {
+        vec sums[2] = {vec_load(x + c), {0}};
+        UNROLL for (int i = 0; i < LANES; i++) sums[i % 2] =
+            vec_fma(vec_all(factors[i]), vec_load(band + i * step + c), sums[i % 2]);
+        vec_store(x + c, sums[0] + sums[1]);
+    }
+}
+
+/* A band's square on the diagonal, without the diagonal and what is above it. Returns the diagonal.
+ */
+FLR_INLINE vec load_square(const double *corner, ptrdiff_t step, vec rows[LANES]) {
+    vec places, diagonal = {0};
+    UNROLL for (int i = 0; i < LANES; i++) places[i] = i;
+    UNROLL for (int i = 0; i < LANES; i++) {
+        vec row = vec_load(corner + i * step);
+        diagonal = vec_select(places == i, row, diagonal);
+        rows[i] = vec_select(places < i, row, (vec){0});
+    }
+    return diagonal;
+}
+
+/* The reciprocals keep division off the chain from one row to the next. */
 static void forward(flr_vector lower, ptrdiff_t step, ptrdiff_t size, flr_vector x) {
-    for (ptrdiff_t i = 0; i < size; i++) {
+    ptrdiff_t top = 0;
+    for (vec columns[LANES]; !x.lo && top + LANES <= size; top += LANES) {
+        const double *band = lower.hi + top * step;
+        vec inverses = 1 / load_square(band + top, step, columns);
+        vec values = (vec_load(x.hi + top) - band_products(band, step, top, x.hi)) * inverses;
+        vec_transpose(columns);
+        UNROLL for (int i = 0; i < LANES - 1; i++) values =
+            vec_fma(vec_all(-values[i]), columns[i] * inverses, values);
+        vec_store(x.hi + top, values);
+    }
+    for (ptrdiff_t i = top; i < size; i++) {
         flr_vector row = dd_tail(lower, i * step);
         if (x.lo)
             dd_set(x, i, dd_div(dd_sub(dd_get(x, i), dot(row, x, i)), dd_get(row, i)));
@@ -131,7 +180,8 @@ static void forward(flr_vector lower, ptrdiff_t step, ptrdiff_t size, flr_vector
 }
 
 static void backward(flr_vector lower, ptrdiff_t step, ptrdiff_t size, flr_vector x) {
-    for (ptrdiff_t i = size - 1; i >= 0; i--) {
+    ptrdiff_t banded = x.lo ? 0 : size / LANES * LANES;
+    for (ptrdiff_t i = size - 1; i >= banded; i--) {
         flr_vector row = dd_tail(lower, i * step);
         if (x.lo) {
             dd_set(x, i, dd_div(dd_get(x, i), dd_get(row, i)));
@@ -141,13 +191,38 @@ static void backward(flr_vector lower, ptrdiff_t step, ptrdiff_t size, flr_vecto
             add_multiple_plain(-x.hi[i], row.hi, x.hi, i);
         }
     }
+    for (ptrdiff_t top = banded - LANES; top >= 0; top -= LANES) {
+        const double *band = lower.hi + top * step;
+        vec rows[LANES], inverses = 1 / load_square(band + top, step, rows);
+        vec values = vec_load(x.hi + top) * inverses;
+        UNROLL for (int i = LANES - 1; i > 0; i--) values =
+            vec_fma(vec_all(-values[i]), rows[i] * inverses, values);
+        vec_store(x.hi + top, values);
+        add_band(band, step, top, -values, x.hi);
+    }
 }
 
 static void square(const double *lower, ptrdiff_t step, ptrdiff_t size, double *x) {
-    for (ptrdiff_t i = 0; i < size; i++) {
+    ptrdiff_t banded = size / LANES * LANES;
+    vec rows[LANES];
+    for (ptrdiff_t top = 0; top < banded; top += LANES) {
+        vec values = vec_load(x + top),
+            sums = values * load_square(lower + top * (step + 1), step, rows);
+        UNROLL for (int i = 1; i < LANES; i++) sums = vec_fma(vec_all(values[i]), rows[i], sums);
+        vec_store(x + top, sums);
+        add_band(lower + top * step, step, top, values, x);
+    }
+    for (ptrdiff_t i = banded; i < size; i++) {
         add_multiple_plain(x[i], lower + i * step, x, i);
         x[i] *= lower[i * step + i];
     }
-    for (ptrdiff_t i = size - 1; i >= 0; i--)
+    for (ptrdiff_t i = size - 1; i >= banded; i--)
         x[i] = dot_plain(lower + i * step, x, i + 1);
+    for (ptrdiff_t top = banded - LANES; top >= 0; top -= LANES) {
+        vec values = vec_load(x + top),
+            own = values * load_square(lower + top * (step + 1), step, rows);
+        UNROLL for (int i = 0; i < LANES; i++) rows[i] *= values;
+        vec_store(x + top,
+                  own + vec_totals(rows) + band_products(lower + top * step, step, top, x));
+    }
 }

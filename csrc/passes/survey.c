@@ -37,10 +37,11 @@ static void place_variable(const flr_design *design, const flr_summary *summary,
         return;
     const flr_model *model = &design->model;
     bool feature = v < model->features;
-    bool has_implicit_zeros = feature && low <= 0 && 0 <= high && flr_walked_kinds(design) &&
-                              flr_is_walked(design, flr_block_at(design, v, 0));
-    bool centred =
-        (model->intercept || (feature && flr_is_polynomial(model))) && !has_implicit_zeros;
+    /* A walked feature is in no product, and can be centred only if it has no implicit zeros. */
+    bool walked =
+        feature && flr_walked_kinds(design) && flr_is_walked(design, flr_block_at(design, v, 0));
+    bool centred = walked ? model->intercept && (low > 0 || high < 0)
+                          : model->intercept || (feature && flr_is_polynomial(model));
     double shift = !centred ? 0 : mean < low ? low : mean > high ? high : mean;
     double above = high / 2 - shift / 2, below = shift / 2 - low / 2;
     double reach = above > below ? above : below;

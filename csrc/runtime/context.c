@@ -1,5 +1,7 @@
 /* Scratch memory, interruption and the floating-point mode of a call. Small requests come from the
- * context itself, so that a small fit never calls malloc. */
+ * context itself, so that a small fit never calls malloc. Larger ones come from a region that one
+ * call at a time borrows, because fresh pages from the system would cost more than the work on
+ * them. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -20,6 +22,11 @@ struct flr_allocation {
     struct flr_allocation *previous;
 };
 
+#ifndef FLR_SEPARATE_ALLOCATIONS
+static _Alignas(CACHE_LINE) char region[FLR_REGION_BYTES];
+#endif
+static bool region_is_lent;
+
 void flr_open(flr_context *context, int (*interrupted)(void)) {
     context->status = FLR_OK;
     context->interrupted = interrupted;
@@ -29,7 +36,7 @@ void flr_open(flr_context *context, int (*interrupted)(void)) {
     context->outer = NULL;
     context->kernels = flr_current_kernels();
     context->heap = NULL;
-    context->used = 0;
+    context->used = context->borrowed = 0;
 }
 
 void flr_open_within(flr_context *context, flr_context *outer, int worker) {
@@ -58,7 +65,10 @@ void flr_release(flr_context *context, flr_mark mark) {
         context->heap = last->previous;
         free(last);
     }
+    if (context->borrowed && !mark.borrowed)
+        __atomic_store_n(&region_is_lent, false, __ATOMIC_RELEASE);
     context->used = mark.used;
+    context->borrowed = mark.borrowed;
 }
 
 static char *align(char *memory) {
@@ -76,6 +86,13 @@ static void *take(flr_context *context, ptrdiff_t count, size_t size, bool zeroe
     size_t used = (size_t)(start - context->small) + bytes;
     if (used + CACHE_LINE <= sizeof context->small) {
         context->used = used;
+        return zeroed ? memset(start, 0, bytes) : start;
+    }
+    size_t borrowed = context->borrowed + (bytes / CACHE_LINE + 1) * CACHE_LINE;
+    if (bytes <= sizeof region / 2 && borrowed <= sizeof region &&
+        (context->borrowed || !__atomic_exchange_n(&region_is_lent, true, __ATOMIC_ACQUIRE))) {
+        start = region + context->borrowed;
+        context->borrowed = borrowed;
         return zeroed ? memset(start, 0, bytes) : start;
     }
 #endif

@@ -50,11 +50,11 @@ static inline flr_vector flr_zero_vector(flr_context *context, ptrdiff_t count, 
 /* flr_release gives back all that was taken since the mark. */
 typedef struct {
     struct flr_allocation *heap;
-    size_t used;
+    size_t used, borrowed;
 } flr_mark;
 
 static inline flr_mark flr_set_mark(const flr_context *context) {
-    return (flr_mark){context->heap, context->used};
+    return (flr_mark){context->heap, context->used, context->borrowed};
 }
 
 void flr_release(flr_context *context, flr_mark mark);

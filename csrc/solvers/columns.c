@@ -109,12 +109,6 @@ static flr_status solve_many(flr_context *context, const columns_job *job, const
 
 /* ---- The ladder's steps ---- */
 
-static bool needs_refinement(const flr_factorization *factorization, const flr_request *request) {
-    const flr_conditioning *conditioning = &factorization->conditioning;
-    return factorization->moments->gram.precision == FLR_DOUBLE && request->ridges[0] == 0 &&
-           2 * conditioning->contraction / conditioning->largest > request->tolerance;
-}
-
 static flr_status factor_and_solve(flr_context *context, void *argument, flr_precision precision) {
     const columns_job *job = argument;
     const flr_request *request = job->request;
@@ -131,11 +125,16 @@ static flr_status factor_and_solve(flr_context *context, void *argument, flr_pre
                                    &factorization));
         return solve_many(context, job, job->whole, &factorization);
     }
-    if (design && !job->has_basis && needs_refinement(&factorization, request) &&
-        flr_projector_pays(design, design->model.targets, true))
-        return solve_many(context, job, design, &factorization);
+    bool projects = factorization.solver.prefers_projector =
+        design && !job->has_basis && job->moments.gram.precision == FLR_DOUBLE &&
+        flr_projector_pays(design, design->model.targets, true);
     for (ptrdiff_t i = 0; i < request->count; i++) {
-        FLR_TRY(flr_factor_solve(&factorization, request->ridges[i], &job->solutions[i]));
+        flr_status status =
+            flr_factor_solve(&factorization, request->ridges[i], &job->solutions[i]);
+        if (status)
+            return status == FLR_NEEDS_PRECISION && projects
+                       ? solve_many(context, job, design, &factorization)
+                       : status;
         if (i && flr_stopped(context, 0))
             return context->status;
     }
@@ -147,7 +146,7 @@ static flr_precision first_precision(const flr_design *design, const flr_request
     ptrdiff_t width = flr_width(&design->model);
     ptrdiff_t tiny = polynomial ? FLR_TINY_POLYNOMIAL : FLR_TINY_PRODUCTS;
     bool penalized = request->count > 1 || request->ridges[0] > 0;
-    bool hopeless = design->rows < width || (penalized && polynomial);
+    bool hopeless = design->rows <= design->model.terms || (penalized && polynomial);
     return design->rows <= tiny / (width * width) || hopeless ? FLR_DOUBLE_DOUBLE : FLR_DOUBLE;
 }
 

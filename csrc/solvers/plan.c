@@ -1,10 +1,27 @@
 /* The choice of a route, by its estimated cost. */
 #include "solvers.h"
 
+/* In cycles: a product takes a sixteenth on the tile, and an entry six when it is walked. A pair of
+ * walked entries takes twelve, and each cell of the gram about twenty on its way to a factor. */
+static double steps_in_direct(const flr_design *design) {
+    double rows = (double)design->rows, terms = (double)design->model.terms;
+    double size = fmin(rows, terms), cells = flr_cell_count(design);
+    bool walked = flr_walked_kinds(design);
+    double pairs =
+        fmin(cells * cells / fmax(rows, terms) * (walked ? 12 : 1), size * rows * terms / 32);
+    double step = cells * (walked ? 6 : 0.5) + 10 * (rows + terms) + 5000;
+    return (size * size * (20 + size / 48) + pairs) / step / (double)design->model.targets;
+}
+
 flr_route flr_plan(const flr_design *design, const flr_request *request, bool may_iterate) {
-    ptrdiff_t terms = design->model.terms;
-    if (may_iterate && flr_min(design->rows, terms) > FLR_LARGEST_DIRECT)
-        return FLR_BY_ITERATION;
+    ptrdiff_t terms = design->model.terms, size = flr_min(design->rows, terms);
+    if (may_iterate && size > FLR_CHEAP_ITERATION) {
+        /* A ridge bounds the error, and leaves no standard errors to lose. */
+        bool promising = request->ridges[0] > 0 && flr_walked_kinds(design) &&
+                         steps_in_direct(design) > FLR_TYPICAL_STEPS;
+        if (promising || size > FLR_LARGEST_DIRECT)
+            return FLR_BY_ITERATION;
+    }
     bool wide = design->rows < terms && terms > (request->lean ? FLR_FEW_TERMS : FLR_NARROW_TERMS);
     return wide ? FLR_BY_ROWS : FLR_BY_COLUMNS;
 }
@@ -20,13 +37,9 @@ bool flr_projector_pays(const flr_design *design, ptrdiff_t targets, bool refine
     return projected < in_gram;
 }
 
-/* In cycles: a product takes a sixteenth on the tile, and an entry six when it is walked. */
 ptrdiff_t flr_step_budget(const flr_design *design) {
-    double rows = (double)design->rows, terms = (double)design->model.terms;
-    double size = fmin(rows, terms), cells = flr_cell_count(design);
-    double direct = (size * size * size / 3 + cells * cells / fmax(rows, terms)) / 16;
-    double step = cells * (flr_walked_kinds(design) ? 6 : 0.5) + 10 * (rows + terms);
-    return (ptrdiff_t)fmin(FLR_NARROW_DESCENT + direct / step, FLR_MOST_CONJUGATE_STEPS);
+    return (ptrdiff_t)fmin(4 * FLR_TYPICAL_STEPS + steps_in_direct(design),
+                           FLR_MOST_CONJUGATE_STEPS);
 }
 
 bool flr_gram_pays(const flr_design *design, ptrdiff_t steps) {

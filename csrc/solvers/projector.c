@@ -20,8 +20,9 @@ typedef struct {
 /* What a task knows of its targets, in squares. */
 typedef struct {
     flr_matrix sums, whitened, outputs;
+    const double *squares, *along; /* the last rows of the first two */
     double explained[FLR_STRIP], scaled[FLR_STRIP], largest[FLR_STRIP], plain[FLR_STRIP];
-    double shortfall[FLR_STRIP], shrinking_error[FLR_STRIP];
+    double shortfall[FLR_STRIP], shrinking[FLR_STRIP];
 } strip;
 
 double flr_map_gain(const flr_projector *self) {
@@ -77,7 +78,7 @@ static void shrink(const projection *job, ptrdiff_t first, strip *s) {
         }
     }
     for (ptrdiff_t t = 0; t < count; t++)
-        s->shrinking_error[t] =
+        s->shrinking[t] =
             FLR_FLOAT64_NOISE * job->spectrum[0] * extra[t] * reach[t] * sqrt(squares[t]);
 }
 
@@ -102,52 +103,58 @@ static void multiply_strip(const projection *job, ptrdiff_t first, strip *s) {
         kernels->fold_squares(coefficients, terms, count, NULL, s->plain, NULL);
 }
 
-/* Write the norms of target t of the strip, which is target i of the turn, and judge its errors. */
-static verdict judge(const projection *job, const strip *s, ptrdiff_t t, ptrdiff_t i) {
-    const flr_projector *self = job->projector;
-    const flr_error_model *model = &self->errors;
-    flr_solution *solution = self->solution;
-    double square = flr_row(&s->sums, s->sums.rows - 1)[t],
-           along = flr_row(&s->whitened, self->size)[t];
-    double centred = square - along * along, spread = solution->model.intercept ? centred : square;
+/* The square of the error of u, for target t of the strip. */
+static double error_square(const projection *job, const strip *s, ptrdiff_t t) {
+    const flr_error_model *model = &job->projector->errors;
     double of_target = model->of_target * job->sums.noise;
-    double error = sqrt(of_target * of_target * square +
-                        model->of_coefficients * model->of_coefficients * s->scaled[t] +
-                        model->of_whitened * model->of_whitened * s->explained[t]);
-    double worst = error * job->map_gain + s->shrinking_error[t],
-           tolerance = self->request->tolerance;
+    return of_target * of_target * s->squares[t] +
+           model->of_coefficients * model->of_coefficients * s->scaled[t] +
+           model->of_whitened * model->of_whitened * s->explained[t];
+}
+
+static bool has_its_digits(const projection *job, const strip *s, ptrdiff_t t) {
+    const flr_projector *self = job->projector;
+    double square = s->squares[t],
+           spread = square - self->design->model.intercept * s->along[t] * s->along[t];
+    double error =
+        error_square(job, s, t) * job->map_gain * job->map_gain + s->shrinking[t] * s->shrinking[t];
     bool in_range =
         square < 0x1p600 && (square > 0x1p-600 || (square == 0 && s->explained[t] == 0));
-    if (!(in_range && worst * worst <= tolerance * tolerance *
-                                           (spread > s->largest[t] ? spread : s->largest[t])))
-        return UNSETTLED;
-    if (self->request->coefficients_only)
-        return SETTLED;
+    return in_range && error <= self->request->tolerance * self->request->tolerance *
+                                    (spread > s->largest[t] ? spread : s->largest[t]);
+}
 
-    /* Where the rows are met but for the ridge, the shortfalls are in units of it. */
+/* Write the norms of target t of the strip, which is target i of the turn, and judge their errors.
+ */
+static verdict find_norms(const projection *job, const strip *s, ptrdiff_t t, ptrdiff_t i) {
+    const flr_projector *self = job->projector;
+    flr_solution *solution = self->solution;
+    double square = s->squares[t], total = square - solution->centred * s->along[t] * s->along[t];
     double ridge = ridge_of(job, i) * solution->basis.root_scale * solution->basis.root_scale;
-    double unit = self->interpolates ? ridge : 1, shortfall = unit * sqrt(s->shortfall[t]);
-    double penalty = self->penalized ? ridge * s->plain[t] : 0;
-    error += s->shrinking_error[t] / job->map_gain;
-    double residual = shortfall * shortfall,
-           doubt = 2 * shortfall * unit * self->shortfall_gain * error;
-    bool shortfall_is_known =
-        doubt <= FLR_SQUARE_TOLERANCE * (self->interpolates ? residual : square);
-    if (!self->interpolates) {
-        residual += square - s->explained[t] - penalty;
-        doubt += 3 * FLR_FLOAT64_NOISE * square + self->square_noise * s->scaled[t] +
-                 2 * error * sqrt(job->spectrum ? s->explained[t] : penalty);
+    double residual = self->interpolates ? 0 : square - s->explained[t];
+    double doubt =
+        self->interpolates ? 0 : 3 * FLR_FLOAT64_NOISE * square + self->square_noise * s->scaled[t];
+    double error = ridge > 0 ? sqrt(error_square(job, s, t)) + s->shrinking[t] / job->map_gain : 0;
+    if (ridge > 0 && self->penalized) {
+        residual -= ridge * s->plain[t];
+        doubt += 2 * error * sqrt(job->spectrum ? s->explained[t] : ridge * s->plain[t]);
+    } else if (ridge >
+               0) { /* where the rows are met but for the ridge, the shortfalls are in its units */
+        double unit = self->interpolates ? ridge : 1, shortfall = unit * sqrt(s->shortfall[t]);
+        residual += shortfall * shortfall;
+        doubt += 2 * shortfall * unit * self->shortfall_gain * error;
     }
-    ptrdiff_t target = flr_chosen(job->turn, i);
-    double total = solution->centred ? centred : square;
-    if (!shortfall_is_known || 2 * FLR_FLOAT64_NOISE * square > FLR_SQUARE_TOLERANCE * total)
+    if (2 * FLR_FLOAT64_NOISE * square > FLR_SQUARE_TOLERANCE * total)
         return UNSETTLED;
+    ptrdiff_t target = flr_chosen(job->turn, i);
     solution->total_norm[target] = sqrt(total);
-    bool known = doubt <= FLR_SQUARE_TOLERANCE * residual;
-    solution->residual_norm[target] = known ? sqrt(residual) : 0;
+    if (doubt <= FLR_SQUARE_TOLERANCE * residual) {
+        solution->residual_norm[target] = sqrt(residual);
+        return SETTLED;
+    }
     job->doubts[2 * i] = FLR_FLOAT64_NOISE * sqrt(square + s->scaled[t]);
-    job->doubts[2 * i + 1] = error;
-    return known ? SETTLED : self->shortfalls ? UNSETTLED : NEEDS_RESIDUAL;
+    job->doubts[2 * i + 1] = ridge > 0 ? error : sqrt(error_square(job, s, t));
+    return self->shortfalls ? UNSETTLED : NEEDS_RESIDUAL;
 }
 
 /* Write rows of the outputs to an array that has them as a row for each target. */
@@ -155,14 +162,14 @@ static void write_rows(const projection *job, ptrdiff_t first, const strip *s, p
                        ptrdiff_t length, double *array) {
     const flr_kernels *kernels = job->projector->context->kernels;
     const double *from = flr_row(&s->outputs, row);
-    if (!job->turn.picks) {
+    if (!job->turn.picks && length >= FLR_ROW_GROUP) {
         flr_matrix own = {array + flr_chosen(job->turn, first) * length, s->outputs.columns, length,
                           length};
         flr_transpose_into(kernels, &own, from, FLR_STRIP);
         return;
     }
-    for (ptrdiff_t t = 0; t < s->outputs.columns; t++)
-        for (ptrdiff_t c = 0; c < length; c++)
+    for (ptrdiff_t c = 0; c < length; c++)
+        for (ptrdiff_t t = 0; t < s->outputs.columns; t++)
             array[flr_chosen(job->turn, first + t) * length + c] = from[c * FLR_STRIP + t];
 }
 
@@ -178,8 +185,9 @@ static void write_strip(const projection *job, ptrdiff_t first, const strip *s) 
         s->outputs.cells[t] += solution->basis.centre[v];
     }
     write_rows(job, first, s, 0, length, solution->theta);
-    if (rows > 1) {
-        write_rows(job, first, s, length, rows, solution->relations);
+    if (rows > 1 || !solution->relations) {
+        write_rows(job, first, s, length, rows,
+                   rows > 1 ? solution->relations : solution->constants);
         return;
     }
     for (ptrdiff_t t = 0; t < s->outputs.columns; t++)
@@ -196,10 +204,14 @@ static void solve_strip(void *argument, ptrdiff_t index, int worker) {
     s.whitened = (flr_matrix){flr_row(&s.sums, s.sums.rows), self->size + 1, count, FLR_STRIP};
     s.outputs =
         (flr_matrix){flr_row(&s.whitened, self->size + 1), self->map.rows, count, FLR_STRIP};
+    s.squares = flr_row(&s.sums, s.sums.rows - 1);
+    s.along = flr_row(&s.whitened, self->size);
     multiply_strip(job, first, &s);
     bool any = false;
     for (ptrdiff_t t = 0, i = first; t < count; t++, i++) {
-        job->verdicts[i] = (uint8_t)judge(job, &s, t, i);
+        job->verdicts[i] = !has_its_digits(job, &s, t)        ? UNSETTLED
+                           : self->request->coefficients_only ? SETTLED
+                                                              : find_norms(job, &s, t, i);
         any |= job->wanted[i] = job->verdicts[i] == NEEDS_RESIDUAL;
     }
     write_strip(job, first, &s);
@@ -228,7 +240,7 @@ static flr_status measure_residuals(projection *job) {
             square += sums->cells.hi[((part + 1) * sums->rows - 1) * sums->step + i];
         ptrdiff_t target = flr_chosen(job->turn, i);
         double norm = self->solution->residual_norm[target] = sqrt(square);
-        double doubt = 2 * norm * (rounding / spreading + (self->penalized ? error : 0)) +
+        double doubt = 2 * norm * (rounding / spreading + (ridge_of(job, i) > 0 ? error : 0)) +
                        (rounding + error) * (rounding + error);
         bool vanishes =
             norm + rounding <= FLR_VANISHING_RESIDUAL * self->solution->total_norm[target];

@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
+_PACKAGE = os.path.dirname(__file__) + os.sep
 _PLACE = ContextVar("place", default="")
 
 
@@ -46,10 +47,9 @@ class NoRowsError(ValueError):
 
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the line that called into fastlr."""
-    package = os.path.dirname(__file__) + os.sep
     frame: FrameType | None = sys._getframe()
     level = 1
-    while frame and frame.f_code.co_filename.startswith(package):
+    while frame and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
 
@@ -65,11 +65,12 @@ def listing(items: Sequence[object], most: int = 6) -> str:
 @contextmanager
 def reading(place: str) -> Iterator[None]:
     """Within this, `bad_value` and `bad_type` say where they arose, such as in "batch 3"."""
-    token = _PLACE.set(f"In {place}: ")
+    before = _PLACE.get()
     try:
+        _PLACE.set(f"In {place}: ")  # inside, because Ctrl-C can land as soon as this returns
         yield
     finally:
-        _PLACE.reset(token)
+        _PLACE.set(before)
 
 
 def bad_value(message: str) -> ValueError:

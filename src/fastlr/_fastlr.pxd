@@ -7,7 +7,7 @@ cdef extern from "fastlr.h" nogil:
 
     enum:
         FLR_LARGEST_SYSTEM, FLR_MOST_DEGREE, FLR_NARROW_TERMS, FLR_MOST_CONJUGATE_STEPS
-        FLR_MOST_FIXED_STEPS, FLR_SWAMPED_RANK
+        FLR_MOST_FIXED_STEPS, FLR_CHEAP_ITERATION, FLR_SWAMPED_RANK
 
     # ---- Context ----
 
@@ -129,7 +129,7 @@ cdef extern from "fastlr.h" nogil:
         flr_triangle triangle
         double *dependencies
         double *weakest
-        double condition
+        double condition, faint_ridge
 
     ctypedef c_bool flr_fast_svd(const double *, ptrdiff_t, ptrdiff_t, c_bool, double *,
                                  double *) except 0
@@ -197,7 +197,7 @@ cdef extern from "fastlr.h" nogil:
         flr_feature_scaling scaling
         ptrdiff_t max_iter
         const double *starts
-        bint keep_path, on_gram, verify, least_norm
+        bint keep_path, on_gram, verify, least_norm, in_place_of_direct
         c_bool (*report)(void *, ptrdiff_t) except 0 nogil
         void *listener
 

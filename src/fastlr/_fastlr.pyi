@@ -21,6 +21,7 @@ MOST_DEGREE: int
 NARROW_TERMS: int
 MOST_CONJUGATE_STEPS: int
 MOST_FIXED_STEPS: int
+CHEAP_ITERATION: int
 SWAMPED_RANK: int
 
 class Design:
@@ -29,6 +30,8 @@ class Design:
     schema: Schema
     rows: int
     terms: int
+    size: int
+    """The lesser of those two, which is that of the normal equation."""
     targets: int
     intercept: bool
     weighted: bool
@@ -81,6 +84,9 @@ class Design:
     def describe_swamping(self) -> str:
         """Why a fit through the rows was refused."""
 
+def view_plain_arrays(X: Any, spec: tuple[Any, ...]) -> Design | None:
+    """The design, if X and y are arrays of floats that match and the `Spec` asks nothing more."""
+
 class Moments:
     """Sums over rows, precise enough to merge and solve without them."""
 
@@ -125,6 +131,8 @@ class Solution:
     has_root: bool
     rank: int
     condition: float
+    faint_ridge: float
+    """Below this ridge, the rounding in the dependencies may matter. It is not saved."""
     weakest: Floats
     """The combination of the unit-scaled terms that comes closest to vanishing."""
 

@@ -2,7 +2,8 @@
 """The one binding: buffers in, GIL released, status to exception. _fastlr.pyi documents it."""
 
 from cpython.buffer cimport (
-    PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBUF_RECORDS_RO, PyBuffer_Release, PyObject_GetBuffer,
+    PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBUF_RECORDS_RO, PyBUF_STRIDES, PyBuffer_Release,
+    PyObject_GetBuffer,
 )
 from cpython.bytes cimport PyBytes_AsString, PyBytes_FromStringAndSize
 from cpython.pythread cimport PyThread_get_thread_ident
@@ -17,7 +18,9 @@ import numpy as np
 
 from fastlr._binding import messages
 from fastlr._errors import bad_value, warn
-from fastlr._types import ROBUST_KINDS, SCALINGS, STOPS, ManyFits, Robust, Route, Trajectory
+from fastlr._types import (
+    ROBUST_KINDS, SCALINGS, STOPS, ManyFits, Robust, Route, Trajectory, linear_schema,
+)
 
 include "_binding/calls.pxi"
 include "_binding/values.pxi"
@@ -29,7 +32,7 @@ include "_binding/inference.pxi"
 
 LARGEST_SYSTEM, MOST_DEGREE, NARROW_TERMS = FLR_LARGEST_SYSTEM, FLR_MOST_DEGREE, FLR_NARROW_TERMS
 MOST_CONJUGATE_STEPS, MOST_FIXED_STEPS = FLR_MOST_CONJUGATE_STEPS, FLR_MOST_FIXED_STEPS
-SWAMPED_RANK = FLR_SWAMPED_RANK
+CHEAP_ITERATION, SWAMPED_RANK = FLR_CHEAP_ITERATION, FLR_SWAMPED_RANK
 
 
 def set_threads(int count):

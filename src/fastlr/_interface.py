@@ -2,7 +2,7 @@
 
 from fastlr._data.frames import as_names, open_partition, unordered_categories
 from fastlr._data.numbers import as_numbers
-from fastlr._data.spec import Spec
+from fastlr._data.spec import Spec, read_spec
 from fastlr._errors import reading
 from fastlr._extras import require
 from fastlr._inference.diagnosis import expecting_dependencies
@@ -15,6 +15,7 @@ __all__ = [
     "as_numbers",
     "expecting_dependencies",
     "open_partition",
+    "read_spec",
     "reading",
     "require",
     "unordered_categories",

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import Counter
 from enum import IntEnum
+from functools import lru_cache
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -102,6 +103,9 @@ class Schema(NamedTuple):
         )
 
 
+linear_schema = lru_cache(maxsize=64)(Schema)
+
+
 class Route(IntEnum):
     """`flr_route`"""
 
@@ -127,6 +131,8 @@ class Rules(NamedTuple):
     """A row per target, with an intercept first whether or not the model has one."""
     keep_path: bool = False
     least_norm: bool = False
+    budget: int | None = None
+    """A limit on steps, after which the caller solves the normal equation instead."""
 
 
 class Trajectory(NamedTuple):

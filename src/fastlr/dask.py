@@ -18,6 +18,7 @@ from fastlr._interface import (
     as_names,
     as_numbers,
     open_partition,
+    read_spec,
     reading,
     require,
     unordered_categories,
@@ -75,7 +76,7 @@ def fit(
     >>> fastlr.dask.fit(x, 2 * x + 1).theta
     array([1., 2.])
     """
-    spec = Spec(
+    spec = read_spec(
         intercept=intercept,
         ridge=ridge,
         degree=degree,
@@ -125,7 +126,7 @@ def _tally_partition(
     given = parts | named
     with reading(f"partition {number}"):
         X = open_partition(given["X"], "X", unordered) if unordered else given["X"]
-        return Tally().of_batch(X, spec.for_batch(given["y"], given["weights"]), serial)
+        return Tally().of_batch(X, spec._replace(y=given["y"], weights=given["weights"]), serial)
 
 
 def _merge(*tallies: Tally) -> Tally:

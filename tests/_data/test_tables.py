@@ -20,7 +20,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastlr
 from fastlr._data import levels
 from fastlr._data.reading import read, read_batch
-from fastlr._data.spec import Spec
+from fastlr._data.spec import read_spec
 
 i = np.arange(200)
 a, b, e = np.sin(i), np.cos(2 * i), 0.01 * np.sin(i * i)
@@ -596,7 +596,7 @@ def test_pandas_rows_are_never_paired_by_position(frame):
 
 
 def labelled(X, labels, **options):
-    design = read(X, Spec(y, labels={"groups": labels}, **options))
+    design = read(X, read_spec(y, labels={"groups": labels}, **options))
     return design, *design.labels["groups"][1:]
 
 
@@ -649,27 +649,29 @@ def test_batches_settle_on_the_schema_of_the_whole(frame, intercept):
     known = None
     for first, last in [(0, 1), (1, 2), (2, 100), (100, 200)]:
         batch = frame[first:last].iloc[:, :: -1 if first else 1]
-        known = read_batch(batch, Spec("y", **options), known).schema
-    whole = read(frame, Spec("y", **options))
+        known = read_batch(batch, read_spec("y", **options), known).schema
+    whole = read(frame, read_spec("y", **options))
     final = levels.settle(known, intercept, 200)
     assert final._replace(factors=None) == whole.schema._replace(factors=None)
     terms = levels.positions(final, known)[1]
     assert_array_equal(
-        read_batch(frame, Spec("y", **options), known).expand()[:, terms], whole.expand()
+        read_batch(frame, read_spec("y", **options), known).expand()[:, terms], whole.expand()
     )
 
 
 def test_streams_with_other_levels_and_orders_unite(frame):
-    first = read_batch(frame[g == "top"], Spec("y", degree=2)).schema
-    second = read_batch(frame[g != "top"].iloc[:, ::-1], Spec("y", degree=2))
+    first = read_batch(frame[g == "top"], read_spec("y", degree=2)).schema
+    second = read_batch(frame[g != "top"].iloc[:, ::-1], read_spec("y", degree=2))
     both = levels.unite(first, second.schema)
     assert both.labels == ("a", "g[top]", "g[mid]", "g[low]", "b")
-    matrix = read_batch(frame[g != "top"], Spec("y", degree=2), both).expand()
+    matrix = read_batch(frame[g != "top"], read_spec("y", degree=2), both).expand()
     assert_array_equal(matrix[:, levels.positions(second.schema, both)[1]], second.expand())
 
 
 def test_batches_that_disagree(frame):
-    known = read_batch(frame.assign(g=pd.Categorical(g, ["top", "mid", "low"])), Spec("y")).schema
+    known = read_batch(
+        frame.assign(g=pd.Categorical(g, ["top", "mid", "low"])), read_spec("y")
+    ).schema
     batches = {
         "no column 'a', which earlier batches have": frame.drop(columns="a"),
         "column 'c', which earlier batches lack": frame.assign(c=a),
@@ -677,7 +679,7 @@ def test_batches_that_disagree(frame):
     }
     for message, batch in batches.items():
         with pytest.raises(ValueError, match=message):
-            read_batch(batch, Spec("y"), known)
+            read_batch(batch, read_spec("y"), known)
 
 
 # Memory
@@ -692,7 +694,7 @@ def test_numbers_nulls_and_timestamps_are_not_copied(convert):
     fastlr.fit(data[:50], "y", missing="drop")
     before = pa.total_allocated_bytes()
     tracemalloc.start()
-    design = read(data, Spec("y", missing="drop"))
+    design = read(data, read_spec("y", missing="drop"))
     peak = tracemalloc.get_traced_memory()[1] + pa.total_allocated_bytes() - before
     tracemalloc.stop()
     assert peak < len(rows) / 4

@@ -197,7 +197,7 @@ def test_nearly_dependent_columns_are_named_above_a_condition_of_a_million():
 def test_a_column_whose_spread_is_lost_in_its_offset_is_told_apart_from_a_constant():
     steps = np.arange(30)
     with pytest.warns(fastlr.RankWarning, match="constant to within its rounding"):
-        fastlr.fit(17 * 10**17 + 10 * steps, steps)
+        fastlr.fit(17e17 + 10 * steps, steps)
 
 
 @pytest.mark.parametrize(("unit", "ridge"), [(1, 1e300), (1e-150, 1), (1e-300, 1e-300)])

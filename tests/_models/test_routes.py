@@ -107,7 +107,7 @@ def test_a_ridge_on_powers_of_calendar_years_is_right_or_refused(way, degree):
 
 
 def test_auto_falls_back_on_the_normal_equation(monkeypatch):
-    monkeypatch.setattr("fastlr._models.least_squares._iterates", lambda design: True)
+    monkeypatch.setattr("fastlr._models.least_squares._iterates", lambda design, spec: True)
     year = np.arange(1990.0, 2025)
     y, options = np.sin(year / 5), {"degree": 9, "ridge": 1}
     assert correct_digits(fastlr.fit(year, y, **options).coef, exact_fit(year, y, **options)) >= 7
@@ -142,7 +142,7 @@ def test_a_feature_that_is_constant_within_each_of_many_levels():
 @quiet
 def test_nearly_equal_columns_among_very_many(monkeypatch):
     # A route that cannot be checked against the normal equation, at a size where that is quick.
-    monkeypatch.setattr("fastlr._models.least_squares._iterates", lambda design: True)
+    monkeypatch.setattr("fastlr._models.least_squares._iterates", lambda design, spec: True)
     rng, m, n = np.random.default_rng(0), 3000, 1001
     cells = np.arange(4 * m) // 4, rng.permutation(4 * m) % n
     first, gap = rng.normal(size=(2, m))

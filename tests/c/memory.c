@@ -1,8 +1,12 @@
 /* Every call that allocates, with each of its allocations failing in turn. */
 #include "check.h"
+#include "runtime/runtime.h"
 
 ptrdiff_t fail_in_turn(const char *name, flr_status (*call)(flr_context *, const void *),
                        const void *argument) {
+    flr_context rival; /* which borrows the shared region, so that the call must allocate */
+    flr_open(&rival, NULL);
+    flr_take(&rival, sizeof rival.small, 1);
     ptrdiff_t blocks_before = live_blocks;
     for (ptrdiff_t doomed = 1;; doomed++) {
         describe_case("%s, allocation %d", name, (int)doomed);
@@ -15,8 +19,10 @@ ptrdiff_t fail_in_turn(const char *name, flr_status (*call)(flr_context *, const
         flr_close(&context);
         CHECK(status == (allocations < doomed ? FLR_OK : FLR_NO_MEMORY));
         CHECK(live_blocks == blocks_before);
-        if (allocations < doomed)
+        if (allocations < doomed) {
+            flr_close(&rival);
             return doomed - 1;
+        }
     }
 }
 

@@ -84,7 +84,7 @@ cdef class Solution:
     cdef object view(self, const double *start, ptrdiff_t count):
         if self.borrowed is not None:
             return self.borrowed[start - self.c.theta:][:count]
-        return frombuffer(self.memory, float, count, <char *>start - PyBytes_AsString(self.memory))
+        return frombuffer(self.memory, FLOAT64, count, <char *>start - PyBytes_AsString(self.memory))
 
     cdef object order(self):
         cdef flr_triangle *triangle = &self.c.factor.triangle
@@ -162,6 +162,10 @@ cdef class Solution:
     @property
     def condition(self):
         return self.c.factor.condition
+
+    @property
+    def faint_ridge(self):
+        return self.c.factor.faint_ridge
 
     @property
     def weakest(self):

@@ -171,6 +171,7 @@ def run_descent(Design design not None, double ridge, rules, bint on_gram, bint 
     options.tol, options.cost_tol = rules.tol or 0, rules.cost_tol or 0
     options.scaling = <flr_feature_scaling><int>SCALINGS.index(rules.scale)
     options.keep_path, options.least_norm = rules.keep_path, rules.least_norm
+    options.in_place_of_direct = rules.budget is not None
     if rules.starts is not None:
         options.starts = doubles(rules.starts, targets * (terms + 1))
     options.report, options.listener = report_steps, <void *>listener

@@ -20,7 +20,7 @@ from fastlr._data.numbers import finite_floats
 from fastlr._data.spec import Spec
 from fastlr._data.terms import array_schema
 from fastlr._errors import NoRowsError, bad_value
-from fastlr._fastlr import LARGEST_SYSTEM, Design
+from fastlr._fastlr import LARGEST_SYSTEM, Design, view_plain_arrays
 from fastlr._types import Columns, Floats, Schema
 
 _FLOAT64 = np.dtype(np.float64)
@@ -28,6 +28,8 @@ _FLOAT64 = np.dtype(np.float64)
 
 def read(X: Any, spec: Spec, as_given: bool = False) -> Design:
     """The design for a fit. With `as_given`, a column that y repeats stays among the features."""
+    if (design := view_plain_arrays(X, spec)) is not None:
+        return design
     if spec.features is spec.categories is None and _all_arrays(X, spec):
         columns = read_columns(X, "X")
         design = _array_design(columns, array_schema(width_of(columns), spec.degree), spec)

@@ -2,97 +2,97 @@
 
 from __future__ import annotations
 
-from copy import copy
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastlr._data.arrays import ABSENT
 from fastlr._data.numbers import finite_floats
 from fastlr._options import read_amount, read_choice, read_count, read_flag
-from fastlr._types import ROBUST_KINDS, Floats
-
-_COVARIANCES = ("classic", *ROBUST_KINDS)
+from fastlr._types import ROBUST_KINDS, Floats, Level
 
 
-class Spec:
-    """The arguments of `fit` but X.
+class Spec(NamedTuple):
+    """The arguments of `fit` but X. `read_spec` checks those that a user gave.
 
-    `y`, `weights` and each of `labels` is as the user gave it: values, or names of columns of X.
-    `labels` holds the arguments that label each row, such as `clusters`, by their names. With
-    `by_target`, `ridge` may be an array, which becomes `ridges` and leaves `ridge` the largest.
+    `y`, `weights` and each of `labels` is as it was given: values, or names of columns of X.
     """
 
-    __slots__ = (
-        "categories",
-        "cov",
-        "degree",
-        "features",
-        "intercept",
-        "labels",
-        "missing",
-        "ridge",
-        "ridges",
-        "weights",
-        "y",
-    )
+    y: Any = ABSENT
+    weights: Any = None
+    labels: dict[str, Any] | None = None
+    """The arguments that label each row, such as `clusters`, by their names."""
+    intercept: bool = True
+    ridge: float = 0.0
+    ridges: Floats | None = None
+    """One for each target. `ridge` is then the largest."""
+    degree: int = 1
+    missing: str = "raise"
+    features: list[str] | None = None
+    categories: dict[str, tuple[Level, ...] | None] | None = None
+    cov: str = "classic"
 
-    def __init__(
-        self,
-        y: Any = ABSENT,
-        weights: Any = None,
-        *,
-        intercept: bool = True,
-        ridge: Any = 0.0,
-        degree: int = 1,
-        missing: str = "raise",
-        features: Any = None,
-        categories: Any = None,
-        cov: str = "classic",
-        labels: dict[str, Any] | None = None,
-        by_target: bool = False,
-    ) -> None:
-        self.y, self.weights, self.labels = y, weights, labels
-        self.intercept = read_flag("intercept", intercept)
-        self.ridges = None
-        if by_target and type(ridge) is not float and np.ndim(ridge):
-            self.ridges = read_ridges(ridge, "ridge")
-            ridge = self.ridges.max()
-        self.ridge = read_amount("ridge", ridge)
-        self.degree = read_count("degree", degree, 1)
-        self.missing = read_choice("missing", missing, ("raise", "drop"))
-        self.features, self.categories, self.cov = features, categories, cov
-        if features is not None or categories is not None:
-            self._read_columns()
-        if labels or cov != "classic":
-            self._read_covariance()
 
-    def _read_columns(self) -> None:
+def read_spec(
+    y: Any = ABSENT,
+    weights: Any = None,
+    *,
+    labels: dict[str, Any] | None = None,
+    intercept: bool = True,
+    ridge: Any = 0.0,
+    by_target: bool = False,
+    degree: int = 1,
+    missing: str = "raise",
+    features: Any = None,
+    categories: Any = None,
+    cov: str = "classic",
+) -> Spec:
+    """With `by_target`, `ridge` may be an array. Defaults skip their checks, for speed."""
+    if type(intercept) is not bool:
+        intercept = read_flag("intercept", intercept)
+    ridges = None
+    if by_target and type(ridge) is not float and np.ndim(ridge):
+        ridges = read_ridges(ridge, "ridge")
+        ridge = ridges.max()
+    if type(ridge) is not float or ridge:
+        ridge = read_amount("ridge", ridge)
+    if type(degree) is not int or degree != 1:
+        degree = read_count("degree", degree, 1)
+    if missing != "raise":
+        missing = read_choice("missing", missing, ("raise", "drop"))
+    if features is not None or categories is not None:
         from fastlr._data.frames import read_features
         from fastlr._data.levels import read_categories
 
-        if self.features is not None:
-            self.features = read_features(self.features)
-        if self.categories is not None:
-            self.categories = read_categories(self.categories, self.features)
+        features = None if features is None else read_features(features)
+        categories = None if categories is None else read_categories(categories, features)
+    if labels or cov != "classic":
+        cov = _read_covariance(cov, "clusters" in (labels or ()), ridge)
+    fields = (
+        y,
+        weights,
+        labels,
+        intercept,
+        ridge,
+        ridges,
+        degree,
+        missing,
+        features,
+        categories,
+        cov,
+    )
+    return tuple.__new__(Spec, fields)
 
-    def _read_covariance(self) -> None:
-        cov = self.cov = read_choice("cov", self.cov, _COVARIANCES)
-        clustered = "clusters" in (self.labels or ())
-        if cov == "cluster" and not clustered:
-            raise ValueError('cov="cluster" needs clusters, a label for each row.')
-        if cov != "cluster" and clustered:
-            raise ValueError(f'clusters needs cov="cluster", not {cov!r}.')
-        if cov != "classic" and self.ridge:
-            raise ValueError(
-                f"cov={cov!r} does not apply with a ridge, which biases the estimates."
-            )
 
-    def for_batch(self, y: Any, weights: Any) -> Spec:
-        """The same options, with other targets and weights."""
-        spec = copy(self)
-        spec.y, spec.weights = y, weights
-        return spec
+def _read_covariance(cov: str, clustered: bool, ridge: float) -> str:
+    cov = read_choice("cov", cov, ("classic", *ROBUST_KINDS))
+    if cov == "cluster" and not clustered:
+        raise ValueError('cov="cluster" needs clusters, a label for each row.')
+    if cov != "cluster" and clustered:
+        raise ValueError(f'clusters needs cov="cluster", not {cov!r}.')
+    if cov != "classic" and ridge:
+        raise ValueError(f"cov={cov!r} does not apply with a ridge, which biases the estimates.")
+    return cov
 
 
 def labelled(**given: Any) -> dict[str, Any]:

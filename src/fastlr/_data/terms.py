@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 from itertools import chain, combinations_with_replacement
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fastlr._fastlr import MOST_DEGREE
-from fastlr._types import Schema
+from fastlr._types import Schema, linear_schema
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -21,11 +20,8 @@ MOST_TERMS = 1_000_000
 
 def array_schema(width: int, degree: int) -> Schema:
     if degree == 1:
-        return _linear_schema(width)
+        return linear_schema(width)
     return Schema(width, polynomial_factors(width, range(width), degree))
-
-
-_linear_schema = lru_cache(maxsize=64)(Schema)
 
 
 def polynomial_factors(width: int, powered: Sequence[int], degree: int) -> NDArray[np.int32] | None:

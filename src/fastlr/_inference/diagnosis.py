@@ -46,8 +46,13 @@ def dependencies(solution: Solution, names: tuple[str, ...]) -> dict[str, tuple[
 
 
 def warn_of_rank(solution: Solution, ridge: float, iterated: bool = False) -> None:
-    if solution.condition > NEARLY_DEPENDENT and not ridge and not _EXPECTED.get():
-        warn(_NOT_UNIQUE if iterated else _diagnose(solution), RankWarning)
+    if solution.condition > NEARLY_DEPENDENT and ridge <= solution.faint_ridge:
+        if _EXPECTED.get():
+            return
+        message = _NOT_UNIQUE if iterated else _diagnose(solution)
+        if ridge:
+            message += f" ridge={ridge:.3g} is too small to outweigh their rounding."
+        warn(message, RankWarning)
 
 
 @contextmanager

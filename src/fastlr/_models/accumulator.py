@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from typing import Any, Self
 
-from fastlr._data.spec import Spec
+from fastlr._data.spec import Spec, read_spec
 from fastlr._data.terms import array_schema
 from fastlr._errors import reading
 from fastlr._fastlr import MOST_DEGREE
@@ -48,7 +48,7 @@ class Accumulator:
         features: Any = None,
         categories: Any = None,
     ) -> None:
-        self._spec = Spec(
+        self._spec = read_spec(
             intercept=intercept,
             degree=degree,
             missing=missing,
@@ -98,7 +98,7 @@ class Accumulator:
         2
         """
         with reading(f"batch {self.n_batches}"):
-            batch = self._tally.of_batch(X, self._spec.for_batch(y, weights))
+            batch = self._tally.of_batch(X, self._spec._replace(y=y, weights=weights))
             with self._lock:
                 self._tally = self._tally.combine(batch, ("earlier batches", "this batch"))
         return self
@@ -225,7 +225,7 @@ def _restore_spec(fields: state.Fields) -> Spec:
     intercept, missing = fields.get("intercept", bool), fields.get("missing", str)
     degree = fields.count("degree", 1, MOST_DEGREE)
     try:
-        return Spec(
+        return read_spec(
             intercept=intercept,
             degree=degree,
             missing=missing,

@@ -9,10 +9,9 @@ import numpy as np
 
 from fastlr._data.numbers import finite_floats
 from fastlr._data.reading import read, read_theta
-from fastlr._data.spec import Spec
+from fastlr._data.spec import read_spec
 from fastlr._errors import ConvergenceError, ConvergenceWarning, DivergenceError, warn
 from fastlr._fastlr import MOST_CONJUGATE_STEPS, MOST_FIXED_STEPS, Design, gram_pays, run_descent
-from fastlr._inference.diagnosis import warn_of_rank
 from fastlr._options import read_amount, read_choice, read_count, read_flag
 from fastlr._progress import progress_bar
 from fastlr._results.descent import Descent, History
@@ -102,7 +101,7 @@ def gradient_descent(
     )
     if rules.learning_rate == 0:
         raise ValueError("learning_rate must be above zero.")
-    spec = Spec(
+    spec = read_spec(
         y,
         weights,
         intercept=intercept,
@@ -119,18 +118,12 @@ def gradient_descent(
     return descend(design, spec.ridge, rules, progress)
 
 
-def descend(
-    design: Design,
-    ridge: float,
-    rules: Rules,
-    progress: bool | None = None,
-    budget: int | None = None,
-) -> Descent:
-    """`gradient_descent` on checked input. A `budget` replaces the default limit on steps."""
+def descend(design: Design, ridge: float, rules: Rules, progress: bool | None = None) -> Descent:
+    """`gradient_descent` on checked input."""
     rate, limit = rules.learning_rate, rules.max_iter
     exact = limit is not None and rules.tol == 0 and not rules.cost_tol
     if limit is None:
-        limit = budget or (MOST_FIXED_STEPS if rate else MOST_CONJUGATE_STEPS)
+        limit = rules.budget or (MOST_FIXED_STEPS if rate else MOST_CONJUGATE_STEPS)
     on_gram = bool(rate) and gram_pays(design, limit)
     with progress_bar(progress, unit="steps", total=exact * limit * design.targets or None) as bar:
         solution, runs, means, scales, stable_rate = run_descent(
@@ -161,8 +154,6 @@ def descend(
         )
     elif not (result.converged or padded):
         raise _failure(result, rules.scale)
-    if rules.least_norm:
-        warn_of_rank(solution, ridge, iterated=True)
     return result
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from fastlr._data.arrays import ABSENT
 from fastlr._data.numbers import as_numbers, finite_floats
 from fastlr._data.reading import check_system, read, read_theta
-from fastlr._data.spec import Spec
+from fastlr._data.spec import read_spec
 from fastlr._errors import RankWarning, warn
 from fastlr._fastlr import solve_normal_equation
 from fastlr._types import Floats
@@ -44,7 +44,7 @@ def gram(X: Any, y: Any = None, *, weights: Any = None) -> Floats | tuple[Floats
     array([[10., 14.],
            [14., 20.]])
     """
-    design = read(X, Spec(ABSENT if y is None else y, weights, intercept=False), as_given=True)
+    design = read(X, read_spec(ABSENT if y is None else y, weights, intercept=False), as_given=True)
     check_system(design.terms)
     products = design.cross_products()
     return products[0] if y is None else products
@@ -114,7 +114,7 @@ def cost(X: Any, y: Any, theta: ArrayLike, *, intercept: bool = False) -> Any:
     >>> fastlr.cost([1, 2], [3, 5], [0, 2], intercept=True)
     0.5
     """
-    design = read(X, Spec(y, intercept=intercept), as_given=True)
+    design = read(X, read_spec(y, intercept=intercept), as_given=True)
     costs = design.gradient(read_theta(theta, design), False)
     return costs.item() if design.single_target else costs
 
@@ -139,7 +139,7 @@ def gradient(X: Any, y: Any, theta: ArrayLike, *, intercept: bool = False) -> Fl
     >>> fastlr.gradient([1, 2], [3, 5], [0, 2], intercept=True)
     array([-1. , -1.5])
     """
-    design = read(X, Spec(y, intercept=intercept), as_given=True)
+    design = read(X, read_spec(y, intercept=intercept), as_given=True)
     slopes = design.gradient(read_theta(theta, design), True)
     return slopes if design.single_target else slopes.reshape(design.targets, -1).T.copy()
 
@@ -162,6 +162,6 @@ def polynomial_features(X: Any, degree: int) -> Floats:
     >>> fastlr.polynomial_features([[2, 3]], 2)
     array([[2., 3., 4., 6., 9.]])
     """
-    design = read(X, Spec(degree=degree))
+    design = read(X, read_spec(degree=degree))
     design.check()
     return design.expand()

@@ -7,11 +7,19 @@ from typing import Any
 import numpy as np
 
 from fastlr._data.reading import check_system, read
-from fastlr._data.spec import Spec
+from fastlr._data.spec import Spec, read_spec
 from fastlr._data.stacks import is_stack
 from fastlr._errors import ConvergenceError
-from fastlr._fastlr import LARGEST_SYSTEM, Design, fit_design, plan, solve_design, step_budget
-from fastlr._inference.diagnosis import expecting_dependencies, warn_of_rank
+from fastlr._fastlr import (
+    CHEAP_ITERATION,
+    LARGEST_SYSTEM,
+    Design,
+    fit_design,
+    plan,
+    solve_design,
+    step_budget,
+)
+from fastlr._inference.diagnosis import warn_of_rank
 from fastlr._inference.uncertainty import estimate_robust
 from fastlr._models.descent import descend
 from fastlr._models.many import solve_stack
@@ -61,8 +69,9 @@ def fit(
         Columns to read as categories, whatever they hold. A dict lists their levels, base first.
     solver : {"auto", "normal", "gd"}, default "auto"
         The normal equation, or descent, which gives a `Descent` with the same coefficients.
-        "auto" takes descent when both the rows and the terms number more than 10,000, and falls
-        back on the normal equation if descent cannot vouch for its result.
+        "auto" takes the cheapest route that loses no standard errors, and descent also when both
+        the rows and the terms number more than 10,000. It falls back on the normal equation if
+        descent cannot vouch for its result.
     cov : {"classic", "HC0", "HC1", "HC2", "HC3", "cluster"}, default "classic"
         The covariance behind `Fit.stderr`, `Fit.summary` and `Fit.interval`. The HC kinds allow
         the noise to differ in size between rows, and "cluster" also allows it to be correlated
@@ -91,7 +100,7 @@ def fit(
     >>> fastlr.fit([[0, 0], [1, 0], [0, 1], [1, 1]], [1, 3, 4, 6]).theta
     array([1., 2., 3.])
     """
-    spec = Spec(
+    spec = read_spec(
         y,
         weights,
         intercept=intercept,
@@ -104,17 +113,21 @@ def fit(
         by_target=True,
         labels=None if clusters is None else {"clusters": clusters},
     )
-    solver = read_choice("solver", solver, ("auto", "normal", "gd"))
-    classic, automatic = spec.cov == "classic", solver == "auto"
+    if solver != "auto":
+        read_choice("solver", solver, ("auto", "normal", "gd"))
+    classic = spec.cov == "classic"
     if solver == "gd" and not (classic and spec.ridges is None):
         option = "A ridge for each target" if classic else f"cov={cov!r}"
         raise ValueError(f'{option} needs solver="normal", but this fit would use descent.')
-    design = read(X, spec)
+    design, lean = read(X, spec), classic and solver == "auto"
     if solver == "gd":
-        return descend(design, spec.ridge, _LEAST_NORM)
-    if automatic and classic and _iterates(design, spec) and (found := _try_descent(design, spec)):
-        return found
-    solution = fit_design(design, _ridges(design, spec), automatic and classic)
+        descent: Fit | None = descend(design, spec.ridge, _LEAST_NORM)
+    else:
+        descent = _try_descent(design, spec) if lean and _iterates(design, spec) else None
+    if descent:
+        warn_of_rank(descent._solution, spec.ridge, iterated=True)
+        return descent
+    solution = fit_design(design, _ridges(design, spec), lean)
     warn_of_rank(solution, spec.ridge if spec.ridges is None else spec.ridges.min())
     robust = None if classic else estimate_robust(design, solution, spec.cov)
     return Fit(solution, design.single_target, design.drop_missing, spec.ridge, robust)
@@ -141,34 +154,34 @@ def solve(X: Any, y: Any, *, weights: Any = None, ridge: Any = 0.0) -> Floats:
     >>> fastlr.solve([[1, 0], [1, 1], [1, 2]], [1, 3, 5])
     array([1., 2.])
     """
-    spec = Spec(y, weights, intercept=False, ridge=ridge, by_target=True)
+    spec = read_spec(y, weights, intercept=False, ridge=ridge, by_target=True)
     if is_stack(X):
         return solve_stack(X, spec)
     design = read(X, spec, as_given=True)
-    if _iterates(design, spec):
-        with expecting_dependencies():
-            if descent := _try_descent(design, spec):
-                return descent.coef.copy()
+    if _iterates(design, spec) and (descent := _try_descent(design, spec)):
+        return descent.coef.copy()
     return solve_design(design, _ridges(design, spec))
 
 
 def _iterates(design: Design, spec: Spec) -> bool:
-    return spec.ridges is None and plan(design, spec.ridge, True) is Route.ITERATION
+    possible = design.size > CHEAP_ITERATION and spec.ridges is None
+    return possible and plan(design, spec.ridge, True) is Route.ITERATION
 
 
 def _try_descent(design: Design, spec: Spec) -> Fit | None:
     """None if it cannot vouch for a result in about the time that the normal equation takes."""
-    if min(design.rows, design.terms) > LARGEST_SYSTEM:
+    if design.size > LARGEST_SYSTEM:
         return descend(design, spec.ridge, _LEAST_NORM)
     try:
-        return descend(design, spec.ridge, _LEAST_NORM, budget=step_budget(design))
+        return descend(design, spec.ridge, _LEAST_NORM._replace(budget=step_budget(design)))
     except ConvergenceError:
         return None
 
 
 def _ridges(design: Design, spec: Spec) -> float | Floats:
     """Those for the normal equation, which must not be too large."""
-    check_system(min(design.rows, design.terms), ' solver="gd" has no such limit.')
+    if design.size > LARGEST_SYSTEM:
+        check_system(design.size, ' solver="gd" has no such limit.')
     if spec.ridges is None:
         return spec.ridge
     if len(spec.ridges) != design.targets:

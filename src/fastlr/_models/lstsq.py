@@ -10,7 +10,7 @@ from numpy.linalg import LinAlgError
 
 from fastlr._data.numbers import as_numbers, finite_floats, mask_of
 from fastlr._data.reading import check_system, read
-from fastlr._data.spec import Spec
+from fastlr._data.spec import read_spec
 from fastlr._fastlr import NARROW_TERMS, Solution, fit_design, singular_values
 from fastlr._models.kernels import gradient
 from fastlr._types import Floats
@@ -119,7 +119,7 @@ def _refuse_bad_cells(**arrays: Array) -> None:
 
 
 def _fit(a: Array, b: Array) -> Solution:
-    design = read(a, Spec(b, intercept=False))
+    design = read(a, read_spec(b, intercept=False))
     design.take_as_exact()  # as NumPy does, which works in float64 whatever the input
     return fit_design(design, 0.0)
 

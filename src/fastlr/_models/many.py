@@ -8,7 +8,7 @@ import numpy as np
 
 from fastlr._data.reading import check_system, read
 from fastlr._data.rows import check_cells
-from fastlr._data.spec import Spec, labelled
+from fastlr._data.spec import Spec, labelled, read_spec
 from fastlr._data.stacks import is_stack, stack_pieces
 from fastlr._errors import RankWarning, listing, warn
 from fastlr._fastlr import SWAMPED_RANK, Design, fit_many
@@ -19,6 +19,8 @@ from fastlr._types import Floats, ManyFits
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+    from fastlr._data.labels import Labels
 
 
 class _Window(NamedTuple):
@@ -69,7 +71,7 @@ def fit_groups(
     >>> fits.keys.tolist(), fits.coef.tolist()
     (['a', 'b'], [[-2.0], [1.0]])
     """
-    spec = Spec(
+    spec = read_spec(
         y,
         weights,
         intercept=intercept,
@@ -89,9 +91,7 @@ def fit_groups(
         raise ValueError("Pass groups, a label for each row, or X as a stack of shape (g, m, n).")
     else:
         design = read(X, spec)
-        labels = design.labels["groups"]
-        if not len(labels.keys):
-            design.check()  # which says why no row is left
+        labels = _groups_of(design)
         in_table = bool(labels.table.reserved)
         grouping = Grouping(labels.keys, labels.codes, labels.names, labels.series(), in_table)
         # A row without a label is absent, so any group may have it.
@@ -149,7 +149,7 @@ def fit_rolling(
     >>> fastlr.fit_rolling([0, 1, 2, 3], [0, 1, 4, 9], window=2).coef.ravel()
     array([nan,  1.,  3.,  5.])
     """
-    spec = Spec(
+    spec = read_spec(
         y,
         weights,
         intercept=intercept,
@@ -166,7 +166,7 @@ def fit_rolling(
         raise ValueError(f"min_rows is {min_rows}, which a window of {window} never reaches.")
     design = read(X, spec)
     # Rows without a label are absent, and make a series of their own.
-    codes = None if groups is None else design.labels["groups"].codes + 1
+    codes = None if groups is None else _groups_of(design).codes + 1
     longest = 2 * design.rows  # any window longer than the data is an expanding one
     least_rows = min_rows or max(1, spec.intercept + (0 if spec.ridge else design.terms))
     least_span = min_rows or window or least_rows
@@ -178,6 +178,13 @@ def fit_rolling(
     empty = 0 if min_rows else np.count_nonzero(arrays.rows == 0) - excused
     _warn_once(fits, arrays, spec.ridge, "windows", swamping, empty)
     return fits
+
+
+def _groups_of(design: Design) -> Labels:
+    labels: Labels = design.labels["groups"]
+    if not len(labels.keys):
+        design.check()  # which says why no row is left
+    return labels
 
 
 def solve_stack(X: Any, spec: Spec) -> Floats:
@@ -196,7 +203,7 @@ def _fit_stack(X: Any, spec: Spec) -> tuple[Design, ManyFits, str]:
     """The design of the last piece, then as `_fit_ranges`."""
     parts, swamping = [], ""
     for groups, rows, (flat, y, weights) in stack_pieces(X, y=spec.y, weights=spec.weights):
-        design = read(flat, spec.for_batch(y, weights))
+        design = read(flat, spec._replace(y=y, weights=weights))
         design.stack = groups.start, rows
         check_system(min(design.terms, rows))
         check_cells(design)

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastlr._data.arrays import is_tabular
 from fastlr._data.reading import read
-from fastlr._data.spec import Spec, read_ridges
+from fastlr._data.spec import read_ridges, read_spec
 from fastlr._fastlr import leave_one_out
 from fastlr._inference.diagnosis import warn_of_rank
 from fastlr._models import folds
@@ -70,7 +70,7 @@ def ridge_cv(
     if read_flag("keep_residuals", keep_residuals) and not by_row:
         raise ValueError('keep_residuals needs cv="loo".')
     count = None if by_row else _read_fold_count(cv, X)
-    spec = Spec(
+    spec = read_spec(
         y,
         weights,
         intercept=intercept,

@@ -54,7 +54,7 @@ class Fit:
         self._cache: dict[str, Any] = {}
 
     def _read(self, X: Any, y: Any, weights: Any) -> Design:
-        spec = _PREDICTING[self._drop_missing].for_batch(y, weights)
+        spec = _PREDICTING[self._drop_missing]._replace(y=y, weights=weights)
         return read_like(X, spec, self._solution.schema)
 
     def _cached(self, key: str, compute: Callable[[], T]) -> T:
