@@ -22,6 +22,8 @@ enum {
     FLR_CHEAP_ITERATION = 400,
     /* Conjugate steps that a ridge on sparse counts takes, give or take a factor of two. */
     FLR_TYPICAL_STEPS = 150,
+    /* On word counts, scaling one term for so many rows took the fewest steps, within 30%. */
+    FLR_ROWS_A_HEAVY_TERM = 10,
     /* Up to this many terms their gram is cheap however few the rows, and gives standard errors. */
     FLR_NARROW_TERMS = 200,
     /* Up to here it still takes only seconds, where the gram of the rows cannot serve. */
@@ -71,6 +73,8 @@ enum {
     FLR_SMALL_SYSTEM = 32,
     /* Beside walked entries, double-double sums of this many packed columns go unnoticed. */
     FLR_FEW_PACKED = 16,
+    /* Proving a row dependent costs what double-double sums do for this many rows. */
+    FLR_ROWS_A_SUSPECT = 16,
     /* Each step of refinement gains six digits, so more steps mean that it does not converge. */
     FLR_MOST_REFINEMENTS = 5,
 };

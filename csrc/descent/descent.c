@@ -39,6 +39,9 @@ static void aim_at(descent_job *job, ptrdiff_t target) {
     quadratic->scaled = false;
     if (job->options->least_norm && job->probe.null_vector)
         flr_scale_for_least_norm(quadratic, &job->probe);
+    else if (job->options->least_norm && job->options->ridge &&
+             3 * job->columns.summary.rows < 2 * job->design->model.terms)
+        flr_scale_for_few_rows(quadratic);
     else if (job->options->learning_rate || job->options->scaling == FLR_UNSCALED)
         flr_scale_features(quadratic, job->options->scaling);
 }

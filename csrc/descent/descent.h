@@ -63,6 +63,10 @@ void flr_aim(flr_quadratic *quadratic, ptrdiff_t aim);
 /* Take steps on the features as a scaling has them. */
 void flr_scale_features(flr_quadratic *quadratic, flr_feature_scaling scaling);
 
+/* With fewer rows than terms and a ridge, take steps that converge in about as many as there are
+ * rows. */
+void flr_scale_for_few_rows(flr_quadratic *quadratic);
+
 /* From a gradient to that over the scaled features, and from a step on those to a move. */
 void flr_scaled_gradient(const flr_quadratic *quadratic, const double *gradient, double *scaled);
 void flr_scaled_step(const flr_quadratic *quadratic, const double *step, double *move);

@@ -262,6 +262,11 @@ static double faint_ridge(const flr_factorization *self) {
     const flr_moments *moments = self->moments;
     const flr_model *model = &moments->model;
     double ridge = 0;
+    /* Powers that cannot be fully centred may only seem dependent, and no ridge makes up for that.
+     */
+    for (ptrdiff_t v = 0; count_dependencies(self) && !model->intercept && v < model->features; v++)
+        if (pow(fabs(moments->basis.centre[v]), (double)model->degree) * sqrt(DBL_EPSILON) > 1)
+            return INFINITY;
     for (ptrdiff_t d = 0; d < count_dependencies(self); d++) {
         const flr_relation *dependency = &self->dependencies[d];
         double size = 0; /* in raw powers, only the own column is sure not to cancel */
@@ -308,7 +313,7 @@ flr_status flr_factor_moments(flr_context *context, const flr_moments *moments,
                               flr_precision precision, flr_factorization *self) {
     *self = (flr_factorization){moments, request,
                                 .solver = {context, &self->system, &self->triangle,
-                                           &self->conditioning, design, &moments->basis, false}};
+                                           &self->conditioning, design, .basis = &moments->basis}};
     FLR_TRY(flr_system_of_terms(context, moments, &self->system));
     self->system.has_targets = true;
     self->system.rough_condition = request->rough_condition;

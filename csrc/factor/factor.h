@@ -23,6 +23,7 @@ typedef struct {
     const double *norms; /* roots of the diagonal, with the penalty */
     flr_rounding rounding;
     const dd *penalty;    /* added to the diagonal; NULL for none */
+    bool allows_suspects; /* which the caller proves dependent by flr_regress */
     bool has_targets;     /* that can speak for a column within a narrow type's rounding */
     bool rough_condition; /* as in flr_request */
     bool rough_factor; /* a float64 factor need only prove the rank, and make refinement converge */
@@ -116,7 +117,8 @@ typedef struct {
 } flr_factored_gram;
 
 /* A step of a ladder, once the gram and the system's columns, rounding and penalty are set. Without
- * columns it takes the first `size`. A float64 factor must be trusted and of full rank. */
+ * columns it takes the first `size`. A float64 factor must be trusted and, unless the system
+ * allows suspects, of full rank. */
 flr_status flr_factor_gram(flr_context *context, flr_factored_gram *factored,
                            flr_precision precision);
 
@@ -138,13 +140,18 @@ typedef struct {
 } flr_relation;
 
 /* What refinement works with. */
-typedef struct {
+typedef struct flr_solver {
     flr_context *context;
     const flr_system *system;
     const flr_triangle *triangle;
     const flr_conditioning *conditioning;
     const flr_design *design; /* NULL when the data is not at hand */
     const flr_basis *basis;
+    /* For a gram that is not of the design's columns: its product with a float64 vector, and the
+     * vector's square by it, from the data and in double-double. */
+    flr_status (*multiply)(const void *source, const double *vector, flr_vector product,
+                           dd *square);
+    const void *source;
     bool prefers_projector; /* to refining most of the targets */
 } flr_solver;
 

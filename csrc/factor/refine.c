@@ -219,6 +219,18 @@ static flr_status refine_by_data(const newton *self) {
     return take_steps(self);
 }
 
+static flr_status refine_by_source(const newton *self) {
+    for (ptrdiff_t r = 0; r < self->count; r++) {
+        flr_vector vector = self->relations[r]->vector;
+        dd square;
+        memset(vector.lo, 0, (size_t)self->width * sizeof(double));
+        FLR_TRY(self->solver->multiply(self->solver->source, vector.hi,
+                                       dd_tail(self->gradients, r * self->width), &square));
+        dd_set(self->squares, r, square);
+    }
+    return take_steps(self);
+}
+
 /* A suspect that is merely close to dependent shows it in a few rows, which saves a whole pass. */
 static flr_status screen_on_sample(const flr_solver *solver, const flr_relation *suspect) {
     flr_design sample = flr_row_range(solver->design, 0, solver->design->rows / 64);
@@ -280,6 +292,11 @@ flr_status flr_regress(const flr_solver *solver, flr_relation *relations, ptrdif
         if (!self.count)
             break;
         const flr_relation *first = self.relations[0];
+        if (solver->multiply && gram->precision == FLR_DOUBLE && round < FLR_MOST_REFINEMENTS &&
+            FLR_ROWS_A_SUSPECT * self.count <= width) {
+            FLR_TRY(refine_by_source(&self));
+            continue;
+        }
         bool can_climb = gram->precision == FLR_DOUBLE;
         bool too_costly =
             solver->design &&

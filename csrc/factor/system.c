@@ -113,7 +113,8 @@ flr_status flr_factor_gram(flr_context *context, flr_factored_gram *factored,
     FLR_TRY(flr_factor_system(context, &system, precision, &factored->triangle,
                               &factored->conditioning));
     if (precision == FLR_DOUBLE &&
-        !(factored->conditioning.trusted && factored->triangle.rank == system.size))
+        !(factored->conditioning.trusted &&
+          (factored->triangle.rank == system.size || system.allows_suspects)))
         return FLR_NEEDS_PRECISION;
     factored->system = system;
     return FLR_OK;

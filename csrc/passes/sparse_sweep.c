@@ -126,11 +126,15 @@ FLR_INLINE void walk_rows_as(flr_block block, flr_type type, bool long_indices, 
         ptrdiff_t end = flr_min(first + ROWS_A_WALK, count);
         for (ptrdiff_t r = first; r < end; r++) {
             flr_range entries = flr_entries(&block, walk.rows.begin + r, columns);
-            double root = walk.roots ? walk.roots[r] : 1, sum = walk.constant;
+            double root = walk.roots ? walk.roots[r] : 1, sums[2] = {walk.constant, 0};
             _Pragma("GCC unroll 4") for (ptrdiff_t e = entries.begin; e < entries.end; e++) {
-                sum += flr_read(type, block.values.data + e * step) *
-                       walk.pairs[flr_index(block.indices, long_indices, e)].factor;
+                double other = sums[1]; /* two chains of additions, in turn */
+                sums[1] =
+                    sums[0] + flr_read(type, block.values.data + e * step) *
+                                  walk.pairs[flr_index(block.indices, long_indices, e)].factor;
+                sums[0] = other;
             }
+            double sum = sums[0] + sums[1];
             walk.products[r] = root == 0 ? 0 : walk.products[r] + sum * root;
         }
         for (ptrdiff_t r = first; r < end; r++) {

@@ -249,12 +249,13 @@ static void record(turn_job *job, ptrdiff_t t) {
                            : flr_dot(rows->context->kernels, part->basis.centre, relation, terms);
         theta[0] = flr_ldexp((mean.hi - shift) + constant.hi, -exponent) + 0.0;
     }
-    /* With independent rows the residual is the ridge's pull, free of the coefficients' rounding.
-     */
-    part->residual_norm[t] =
-        job->lost.hi
-            ? dd_sqrt(job->targets[t].square).hi
-            : job->penalty.hi * flr_norm(row_of(job, job->multipliers, t).hi, rows->terms.rows, 1);
+    /* Unless dependencies are inexact, the residual is the ridge's pull and what is lost, which are
+     * free of the coefficients' rounding. */
+    double pull =
+        job->penalty.hi * flr_norm(row_of(job, job->multipliers, t).hi, rows->terms.rows, 1);
+    part->residual_norm[t] = !job->lost.hi    ? pull
+                             : rows->as_given ? hypot(pull, norm_of(job, job->lost, t))
+                                              : dd_sqrt(job->targets[t].square).hi;
     part->total_norm[t] = job->targets[t].spread;
 }
 

@@ -183,50 +183,9 @@ static flr_status climb(flr_rows *self, const double *gains, flr_gram *gram,
         &(flr_ladder){gram, sum_gram, use, &(gram_job){self, gains, gram}, self->rows, FLR_DOUBLE});
 }
 
-/* ---- The rank ---- */
-
-static flr_solver solver_of(const flr_rows *self) {
-    return (flr_solver){self->context, &self->unit.system, &self->unit.triangle,
-                        .conditioning = &self->unit.conditioning};
-}
-
-flr_status flr_split_off_lost(const flr_rows *self, flr_vector vectors, flr_vector lost,
-                              ptrdiff_t count) {
-    flr_context *context = self->context;
-    ptrdiff_t length = self->terms.rows;
-    flr_relation *parts = FLR_ZEROS(context, flr_relation, count);
-    FLR_TRY(context->status);
-    dd_copy(lost, vectors, count * length);
-    for (ptrdiff_t t = 0; t < count; t++)
-        parts[t].vector = dd_tail(vectors, t * length);
-    flr_solver solver = solver_of(self);
-    FLR_TRY(flr_least_norm(&solver, NULL, 0, self->dependencies, parts, count));
-    context->kernels->add_multiple(dd_from(-1), vectors, lost, count * length);
-    return FLR_OK;
-}
-
 static flr_status find_rank(flr_context *context, void *argument, flr_precision precision) {
-    flr_rows *self = ((gram_job *)argument)->rows;
-    flr_factored_gram *unit = &self->unit;
-    ptrdiff_t length = self->terms.rows;
-    unit->system =
-        (flr_system){.columns = self->present, .size = self->rows, .rounding = self->rounding};
-    FLR_TRY(flr_factor_gram(context, unit, precision));
-    self->rank = unit->triangle.rank;
-    if (self->rank == self->rows)
-        return FLR_OK;
-    flr_solver solver = solver_of(self);
-    self->dependencies = flr_new_relations(
-        context, &unit->system, unit->triangle.order + self->rank, self->rows - self->rank);
-    flr_vector constant = flr_take_vector(context, 2 * length, true),
-               lost = dd_tail(constant, length);
-    FLR_TRY(context->status);
-    FLR_TRY(flr_regress(&solver, self->dependencies, self->rows - self->rank));
-    dd_copy(constant, self->unit_roots, length);
-    FLR_TRY(flr_split_off_lost(self, constant, lost, 1));
-    self->centred = self->terms.model.intercept ||
-                    context->kernels->dot(lost, lost, length).hi <= FLR_CONSTANT_SHARE;
-    return FLR_OK;
+    (void)context;
+    return flr_rank_of_rows(((gram_job *)argument)->rows, precision);
 }
 
 /* ---- Solving ---- */
@@ -234,8 +193,8 @@ static flr_status find_rank(flr_context *context, void *argument, flr_precision 
 flr_extremes flr_extremes_of(const flr_rows *self) {
     const flr_system *system = &self->factored.system;
     flr_extremes extremes = {INFINITY, 0};
-    for (ptrdiff_t i = 0; i < system->size; i++) {
-        double norm = system->norms[system->columns[i]];
+    for (ptrdiff_t i = 0; i < self->factored.triangle.rank; i++) {
+        double norm = system->norms[self->factored.triangle.order[i]];
         extremes.weakest = norm < extremes.weakest ? norm : extremes.weakest;
         extremes.strongest = norm > extremes.strongest ? norm : extremes.strongest;
     }
@@ -243,16 +202,25 @@ flr_extremes flr_extremes_of(const flr_rows *self) {
     return extremes;
 }
 
+static dd penalty_of(const flr_rows *self, double ridge) {
+    dd root = flr_penalty_root(ridge, &self->basis, self->exponent);
+    return dd_mul(root, root);
+}
+
 static flr_status factor_with(flr_rows *self, dd penalty) {
-    dd *penalties = penalty.hi > 0 ? FLR_TAKE(self->context, dd, self->terms.rows) : NULL;
+    if (penalty.hi == self->latest)
+        return FLR_OK;
+    self->latest = NAN;
+    if (self->as_given && !(penalty.hi < 0x1p200))
+        return FLR_NEEDS_PRECISION;
+    dd *penalties = FLR_TAKE(self->context, dd, self->terms.rows);
     FLR_TRY(self->context->status);
-    for (ptrdiff_t i = 0; penalties && i < self->terms.rows; i++)
+    for (ptrdiff_t i = 0; i < self->terms.rows; i++)
         penalties[i] = penalty;
-    bool all = penalties || self->rank == self->rows;
+    bool all = penalty.hi > 0 || self->rank == self->rows;
     self->factored.system =
         (flr_system){.columns = all ? self->present : self->unit.triangle.order,
                      .size = all ? self->rows : self->rank,
-                     .rounding = self->as_given && !penalties ? self->rounding : (flr_rounding){0},
                      .penalty = penalties,
                      .rough_condition = true,
                      .rough_factor = self->as_given && !self->request->held_out};
@@ -274,36 +242,44 @@ static bool shows_independence(const flr_rows *self, double penalty) {
 
 static flr_status solve_share(void *argument, flr_share *share) {
     flr_rows *self = argument;
-    dd root = flr_penalty_root(share->ridge, &self->basis, self->exponent),
-       penalty = dd_mul(root, root);
-    if (self->as_given && (penalty.hi > 0x1p200 || (share->ridge > 0 && penalty.hi == 0)))
-        return FLR_NEEDS_PRECISION;
+    dd penalty = penalty_of(self, share->ridge);
     FLR_TRY(factor_with(self, penalty));
-    if (self->as_given && !self->proven && penalty.hi > 0 &&
-        !shows_independence(self, penalty.hi)) {
-        flr_mark mark = flr_set_mark(self->context);
-        flr_factored_gram trial = {self->factored.gram, .system = {.columns = self->present,
-                                                                   .size = self->rows,
-                                                                   .rounding = self->rounding,
-                                                                   .rough_condition = true,
-                                                                   .rough_factor = true}};
-        FLR_TRY(flr_factor_gram(self->context, &trial, FLR_DOUBLE));
-        flr_release(self->context, mark);
-    }
-    self->proven = true;
     flr_solution *solution = share->solution;
     solution->centred = self->centred;
     solution->rank = self->rank - self->terms.model.intercept;
     solution->rows = self->rows;
     solution->dropped = self->dropped;
-    if (self->as_given && !self->request->held_out)
+    if (self->as_given && self->rank == self->rows && !self->request->held_out)
         FLR_TRY(flr_project_by_rows(self, share));
     return share->ridges ? FLR_OK : flr_solve_multipliers(self, share, penalty);
+}
+
+/* With a single ridge, its factor may be the only one that rows as given need. */
+static flr_status prove_rank_as_given(flr_rows *self) {
+    const flr_request *request = self->request;
+    dd penalty = penalty_of(self, request->ridges[0]);
+    bool single = request->count == 1 && !request->by_target && !request->held_out;
+    if (single && penalty.hi > 0) {
+        FLR_TRY(factor_with(self, penalty));
+        self->latest = penalty.hi;
+        if (shows_independence(self, penalty.hi))
+            return FLR_OK;
+    }
+    self->unit.gram = self->factored.gram;
+    FLR_TRY(flr_rank_of_rows(self, FLR_DOUBLE));
+    if (single && penalty.hi == 0) {
+        self->factored = self->unit;
+        self->latest = 0;
+    }
+    return FLR_OK;
 }
 
 static flr_status solve_all(flr_context *context, void *argument, flr_precision precision) {
     flr_rows *self = ((gram_job *)argument)->rows;
     self->precision = precision;
+    self->latest = NAN;
+    if (self->as_given)
+        FLR_TRY(prove_rank_as_given(self));
     FLR_TRY(flr_start_solutions(context, &self->design.model, &self->basis, self->request,
                                 self->solutions));
     return flr_solve_shares(context, self->request, self->design.model.targets, solve_share, self,
@@ -312,12 +288,13 @@ static flr_status solve_all(flr_context *context, void *argument, flr_precision 
 
 flr_status flr_solve_by_rows(flr_context *context, const flr_design *design, bool thorough,
                              const flr_request *request, flr_solution *solutions) {
-    flr_rows self = {context, .request = request, .solutions = solutions, .centred = true};
+    flr_rows self = {context, .request = request, .solutions = solutions, .thorough = thorough};
     FLR_TRY(flr_with_roots(context, design, &self.design, &self.dropped));
     self.terms = flr_terms_alone(&self.design);
     flr_mark mark = flr_set_mark(context);
     flr_status status = take_as_given(&self);
     self.rank = self.rows;
+    self.centred = true; /* independent rows span every vector */
     status = status ? status : climb(&self, self.gains, &self.factored.gram, solve_all);
     if (status != FLR_NEEDS_PRECISION || !thorough)
         return status;
@@ -326,6 +303,7 @@ flr_status flr_solve_by_rows(flr_context *context, const flr_design *design, boo
     double *unit_gains = FLR_ZEROS(context, double, design->model.terms);
     FLR_TRY(context->status);
     FLR_TRY(take_surveyed(&self, unit_gains));
+    self.centred = true;
     FLR_TRY(climb(&self, unit_gains, &self.unit.gram, find_rank));
     return climb(&self, self.gains, &self.factored.gram, solve_all);
 }

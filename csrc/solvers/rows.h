@@ -27,9 +27,10 @@ typedef struct {
     flr_vector pull; /* the gram times the unit roots, before centring */
     double lift;     /* the eigenvalue that centring gave them */
     flr_precision precision;
-    bool proven; /* that rows as given are independent */
+    double latest; /* the penalty of that factor, if it outlasts a share of the targets */
 
-    /* If the rows are not plainly independent: a gram with every term at unit size. */
+    /* The gram that decides the rank: the same, or else one with every term at unit size. */
+    bool thorough; /* dependent rows are to be solved too */
     flr_factored_gram unit;
     flr_relation *dependencies;
     ptrdiff_t rank;
@@ -51,7 +52,10 @@ typedef struct {
 
 flr_extremes flr_extremes_of(const flr_rows *self);
 
-/* ---- rows.c ---- */
+/* ---- row_rank.c ---- */
+
+/* A step of a ladder on `unit`. For rows as given, only exact dependencies pass. */
+flr_status flr_rank_of_rows(flr_rows *self, flr_precision precision);
 
 /* Move to `lost` the part of each vector that dependent rows keep any fit from reaching. */
 flr_status flr_split_off_lost(const flr_rows *self, flr_vector vectors, flr_vector lost,

@@ -24,6 +24,9 @@ MOST_FIXED_STEPS: int
 CHEAP_ITERATION: int
 SWAMPED_RANK: int
 
+def are_finite_doubles(array: NDArray[Any]) -> bool:
+    """Whether it is contiguous and aligned float64, with no NaN or infinity."""
+
 class Design:
     """A view of the user's features, targets and weights. `fastlr._data` makes and checks it."""
 

@@ -3,11 +3,11 @@
 
 from cpython.buffer cimport (
     PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBUF_RECORDS_RO, PyBUF_STRIDES, PyBuffer_Release,
-    PyObject_GetBuffer,
+    PyBuffer_IsContiguous, PyObject_GetBuffer,
 )
 from cpython.bytes cimport PyBytes_AsString, PyBytes_FromStringAndSize
 from cpython.pythread cimport PyThread_get_thread_ident
-from libc.math cimport isinf
+from libc.math cimport isfinite, isinf
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset, strlen
 

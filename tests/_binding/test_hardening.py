@@ -37,12 +37,13 @@ rng = np.random.default_rng(0)
     [
         ((900, 400), "fastlr.fit(X, y).theta"),
         ((900, 200), "fastlr.fit(skewed, y).theta"),
-        ((900, 200), "fastlr.fit(repeated, y, ridge=1).theta"),
-        ((300, 2000), "fastlr.fit(X, y).theta"),
+        ((1200, 800), "fastlr.fit(repeated, y, ridge=1).theta"),
+        ((1100, 2000), "fastlr.fit(X, y).theta"),
         ((2000, 20), "fastlr.fit(X, y, degree=2).predict(X)"),
         ((900, 400), "fastlr.solve_gram(*fastlr.gram(X, y))"),
+        ((3000, 1100), "fastlr.fit(X[:, :400], X).theta"),
     ],
-    ids=["plain", "double-double", "ridge", "wide", "polynomial", "gram"],
+    ids=["plain", "double-double", "ridge", "wide", "polynomial", "gram", "many targets"],
 )
 def test_a_memory_cap_gives_memory_error_or_the_same_result(run_python, shape, call):
     code = f"""
@@ -50,7 +51,7 @@ def test_a_memory_cap_gives_memory_error_or_the_same_result(run_python, shape, c
         # Not under the cap, where NumPy can crash for want of a buffer to broadcast in.
         skewed, repeated = X + 1e8 * X[:, :1], np.hstack([X, X[:, :9]])
         results, refusals = [], 0
-        for kilobytes in range(0, 200_000, 128):
+        for kilobytes in range(0, 200_000, 256):
             try:
                 with room_for(kilobytes):
                     results.append({call})

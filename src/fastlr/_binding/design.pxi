@@ -215,9 +215,6 @@ cdef class Design:
             flr_close(&call.context)
 
 
-cdef object FLOAT64 = np.dtype(np.float64), FLOAT32 = np.dtype(np.float32)
-
-
 def view_plain_arrays(X, spec):
     """The short way for most calls. Whatever it leaves, such as any mistake, takes the long one."""
     y, weights, labels, intercept, _, _, degree, missing, features, categories, _ = <tuple>spec

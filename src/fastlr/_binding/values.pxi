@@ -3,6 +3,7 @@
 
 cdef object empty = np.empty
 cdef object ndarray = np.ndarray
+cdef object FLOAT64 = np.dtype(np.float64), FLOAT32 = np.dtype(np.float32)
 
 
 cdef flr_type element_type(const Py_buffer *buffer) noexcept:
@@ -49,6 +50,20 @@ cdef void *elements(array, flr_type wanted, ptrdiff_t count) except? NULL:
 
 cdef inline double *doubles(array, ptrdiff_t count) except? NULL:
     return <double *>elements(array, FLR_FLOAT64, count)
+
+
+def are_finite_doubles(array):
+    if array.dtype != FLOAT64:
+        return False
+    cdef Py_buffer buffer
+    PyObject_GetBuffer(array, &buffer, PyBUF_STRIDES)
+    cdef const double *values = <const double *>buffer.buf
+    cdef bint good = PyBuffer_IsContiguous(&buffer, b"C") and <size_t>values % sizeof(double) == 0
+    cdef ptrdiff_t i
+    for i in range(buffer.len // 8 if good else 0):
+        good &= isfinite(values[i])
+    PyBuffer_Release(&buffer)
+    return good
 
 
 cdef inline double *all_doubles(array) except? NULL:

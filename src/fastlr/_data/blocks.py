@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
+from itertools import groupby, repeat
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -89,8 +90,8 @@ def count_levels(cells: Mapping[str, Cells], sides: Sides) -> dict[str, LevelCou
             counts[name] += np.bincount(codes, minlength=len(counts[name]))
     found = {}
     for name, count in counts.items():
-        pairs = zip(coded[name].values, count[1:].tolist(), strict=True)
-        found[name] = LevelCounts(count[1:], Counter({str(v): n for v, n in pairs if n}), probe)
+        pairs = zip(map(str, coded[name].values), count[1:].tolist(), strict=True)
+        found[name] = LevelCounts(count[1:], Counter(dict(filter(itemgetter(1), pairs))), probe)
     return found
 
 
@@ -112,8 +113,8 @@ def feature_blocks(
         if isinstance(held, Measured):
             parts.append(held)
             continue
-        places = {level: place for place, level in enumerate(column.levels)}
-        new_codes = np.array([places.get(value, -1) for value in held.values], np.int64)
+        places = dict(zip(column.levels, range(len(column.levels)), strict=True))
+        new_codes = np.fromiter(map(places.get, held.values, repeat(-1)), np.int64)
         tally = tallies[column.name]
         if (strangers := np.flatnonzero((new_codes < 0) & (tally.counts > 0))).size:
             raise _unknown_level(column, held, strangers, tally, unseen)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
+from itertools import chain, compress, filterfalse
 from numbers import Real
+from operator import not_
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
 
 def as_levels(values: Any) -> list[Level]:
     """Plain values that are the same however a column is stored: 2.0 is 2, and a date is text."""
+    if set(map(type, values)) == {str}:
+        return list(values)
     quantities = as_quantities(values)[0]
     if quantities is not None and quantities.dtype.kind == "M":
         return list(map(str, np.datetime_as_string(quantities, "auto")))
@@ -44,12 +48,15 @@ def _as_level(value: Any) -> Level:
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
-def is_blank(level: Level) -> bool:
-    return isinstance(level, str) and not level.strip()
+def blanks_among(levels: Sequence[Level]) -> set[Level]:
+    """Those that are empty text, or only spaces."""
+    return set(compress(levels, map(not_, map(str.strip, map(str, levels)))))
 
 
 def named_as(known: Sequence[Level], levels: Sequence[Level], column: str) -> list[Level]:
     """Each level, or the known or earlier one of its name: a reader may give 2, and later "2"."""
+    if set(map(type, chain(known, levels))) == {str}:
+        return list(levels)
     held = set(known)
     new = [level for level in levels if level not in held]
     for texts, others in (new, known), (known, new):
@@ -73,9 +80,9 @@ def _parsed(text: str) -> Level:
 
 def in_order(levels: Sequence[Level], declared: Sequence[Level] = ()) -> tuple[Level, ...]:
     """Those in `declared` first, then the rest: by value, or by name if any level is text."""
-    places = {level: place for place, level in enumerate(declared)}
-    text = str in map(type, levels)
-    return tuple(sorted(levels, key=lambda v: (places.get(v, len(places)), str(v) if text else v)))
+    rest = filterfalse(set(declared).__contains__, levels)
+    first = filter(set(levels).__contains__, declared)
+    return (*first, *sorted(rest, key=str if str in map(type, levels) else None))
 
 
 def read_categories(

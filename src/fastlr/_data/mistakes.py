@@ -19,7 +19,8 @@ _DAY = rf"(?:[a-z]+, )?(?:\d{{4}}(?:[-/. ]{_PART}){{2}}|(?:{_PART}[-/., ] ?){{2}
 _CLOCK = r"\d\d?:[0-5]\d(?::[\d.,]+)? ?(?:[ap]m|z|utc|gmt|[-+][\d:]+)?"
 # Such as 2020-01-31, 1/31/20 or 31 Jan 2020, with or without a time; or a time or a duration.
 _DATE = re.compile(rf"{_DAY}(?:(?:T|,? ){_CLOCK})?|(?:-?\d+ days?,? \+?)?{_CLOCK}", re.IGNORECASE)
-_MARKER = re.compile(r"#?N/?A|n/a|<NA>|NULL|null|-?(?:NaN|nan)|NaT|\\N")
+_MARKERS = {"NA", "N/A", "#NA", "#N/A", "n/a", "<NA>", "NULL", "null", "NaT", "\\N"}
+_MARKERS |= {"NaN", "nan", "-NaN", "-nan"}
 _CODE = re.compile(r"[A-Z][A-Z\d_&-]*")
 _INVISIBLE = re.compile("[\0\xad\u200b\u200e\u200f\u2060\ufeff]")
 # Fewer levels than these say too little about what a column is.
@@ -108,8 +109,8 @@ def _check_parsed(column: Column, counts: Counter[str] | None) -> None:
 
 
 def _check_markers(column: Column) -> None:
-    names = [str(level).strip() for level in column.levels]
-    markers = list(filter(_MARKER.fullmatch, names))
+    names = list(map(str.strip, map(str, column.levels)))
+    markers = list(filter(_MARKERS.__contains__, names))
     if markers == ["NA"] and all(map(_CODE.fullmatch, names)):  # North America, or Namibia
         return
     if markers:
@@ -121,6 +122,12 @@ def _check_markers(column: Column) -> None:
 
 
 def _check_padding(column: Column, loosely: bool) -> None:
+    # Most levels are plain words, which can differ only in case or in their spaces.
+    names = list(map(str, column.levels))
+    if (whole := "".join(names)).isascii() and whole.isprintable():
+        bare = "\n".join(names).replace(" ", "").lower().split("\n")
+        if len(set(bare)) == len(names):
+            return
     stripped: dict[str, Level] = {}
     for level in column.levels:
         appearance = " ".join(

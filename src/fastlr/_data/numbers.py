@@ -9,6 +9,7 @@ import numpy as np
 from numpy import ndarray
 
 from fastlr._errors import bad_type, bad_value
+from fastlr._fastlr import are_finite_doubles
 from fastlr._types import Floats
 
 if TYPE_CHECKING:
@@ -52,6 +53,8 @@ def _kind_of(value: Any) -> str:
 
 def finite_floats(values: Any, name: str) -> Floats:
     """A small input, such as theta, as contiguous float64 with no missing or infinite value."""
+    if type(values) is ndarray and are_finite_doubles(values):
+        return values
     array = np.require(as_numbers(values, name), np.float64, ["C", "A"])
     mask = mask_of(values)
     bad = ~np.isfinite(array) if mask is None else mask | ~np.isfinite(array)

@@ -30,7 +30,7 @@ def read(X: Any, spec: Spec, as_given: bool = False) -> Design:
     """The design for a fit. With `as_given`, a column that y repeats stays among the features."""
     if (design := view_plain_arrays(X, spec)) is not None:
         return design
-    if spec.features is spec.categories is None and _all_arrays(X, spec):
+    if spec.features is None and spec.categories is None and _all_arrays(X, spec):
         columns = read_columns(X, "X")
         design = _array_design(columns, array_schema(width_of(columns), spec.degree), spec)
     else:

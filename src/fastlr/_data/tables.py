@@ -234,11 +234,13 @@ def _read_feature(X: Table, name: str, known: Column | None, chosen: Mapping[str
     listed = known.levels if known else chosen.get(name) or ()
     values = levels.named_as(listed, levels.as_levels(coded.values), name)
     # Some readers give an empty field as null and others as empty text.
-    blanks = {level for level in values if levels.is_blank(level) and level not in listed}
-    distinct = {v: i for i, v in enumerate(dict.fromkeys(v for v in values if v not in blanks))}
-    if len(distinct) < len(values):
-        coded = coded._replace(codes=recode(coded.codes, [distinct.get(v, -1) for v in values]))
-    return coded._replace(values=list(distinct))
+    blanks = levels.blanks_among(values).difference(listed)
+    if blanks or len(set(values)) < len(values):
+        places = {v: i for i, v in enumerate(dict.fromkeys(v for v in values if v not in blanks))}
+        return coded._replace(
+            codes=recode(coded.codes, [places.get(v, -1) for v in values]), values=list(places)
+        )
+    return coded._replace(values=values)
 
 
 def _blank_like(column: Column, rows: int) -> Measured:

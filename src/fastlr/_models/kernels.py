@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
@@ -76,15 +77,13 @@ def solve_gram(XtX: ArrayLike, Xty: ArrayLike) -> Floats:
     >>> fastlr.solve_gram(*fastlr.gram([[1, 0], [1, 1], [1, 2]], [1, 3, 5]))
     array([1., 2.])
     """
-    dtype = as_numbers(XtX, "XtX").dtype
-    epsilon = float(np.finfo(dtype if dtype in ("f2", "f4") else float).eps)
     matrix, sides = finite_floats(XtX, "XtX"), finite_floats(Xty, "Xty")
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"XtX must be square, but has shape {matrix.shape}.")
     if sides.ndim not in (1, 2) or len(sides) != len(matrix):
         raise ValueError(f"XtX has {len(matrix)} rows, but Xty has shape {sides.shape}.")
     check_system(len(matrix))
-    theta, lossy = solve_normal_equation(matrix, sides, epsilon)
+    theta, lossy = solve_normal_equation(matrix, sides, _rounding_of(XtX, matrix))
     if lossy:
         warn(
             "XtX is so nearly singular that its rounding has lost part of the solution. "
@@ -92,6 +91,11 @@ def solve_gram(XtX: ArrayLike, Xty: ArrayLike) -> Floats:
             RankWarning,
         )
     return theta
+
+
+def _rounding_of(given: ArrayLike, converted: Floats) -> float:
+    dtype = None if given is converted else as_numbers(given, "XtX").dtype
+    return float(np.finfo(dtype).eps) if dtype and dtype in ("f2", "f4") else math.ulp(1.0)
 
 
 def cost(X: Any, y: Any, theta: ArrayLike, *, intercept: bool = False) -> Any:
