@@ -96,8 +96,6 @@ def test_correct_digits(found, digits):
 
 @pytest.mark.parametrize("job", _jobs.JOBS, ids=lambda job: job.name)
 def test_every_contender_solves_the_job_that_it_is_timed_on(job):
-    if "a strength each" in job.name:  # `fit` takes one strength, so only the peer can run.
-        job = replace(job, contenders=job.contenders[1:], goals={})
     results = _speed.run_job(tiny(job), LIMITS, budget=0)
     assert [r.contender for r in results] == [c.name for c in job.contenders]
     for contender, result in zip(job.contenders, results, strict=True):

@@ -108,7 +108,7 @@ static bool is_settled(const flr_solver *solver, const flr_relation *relation) {
                relation->square_error <=
                    FLR_SQUARE_TOLERANCE * fabs(relation->square.hi) + relation->negligible;
     if (solver->triangle->precision == FLR_DOUBLE_DOUBLE)
-        return true;
+        return relation->error <= FLR_DEPENDENCY_TOLERANCE;
     double rounding = flr_relation_threshold(solver->system, relation).certain;
     return relation->error <= FLR_DEPENDENCY_TOLERANCE &&
            relation->square_error <= rounding * rounding / 100;
@@ -311,7 +311,7 @@ flr_status flr_regress(const flr_solver *solver, flr_relation *relations, ptrdif
                 return FLR_NEEDS_PRECISION;
             break;
         }
-        if (round == 0 && !first->is_target)
+        if (round == 0 && !first->is_target && solver->triangle->precision == FLR_DOUBLE)
             FLR_TRY(screen_on_sample(solver, first));
         FLR_TRY(refine_by_data(&self));
     }
@@ -322,18 +322,21 @@ flr_status flr_regress(const flr_solver *solver, flr_relation *relations, ptrdif
 flr_status flr_measure_square(const flr_solver *solver, flr_relation *relation) {
     flr_context *context = solver->context;
     const flr_gram *gram = solver->system->gram;
-    if (solver->design) {
-        flr_sweep sweep = {1, FLR_DOUBLE_DOUBLE, relation->vector.hi,
-                           .squares = {&relation->square.hi, &relation->square.lo}};
-        return flr_sweep_rows(context, solver->design, solver->basis, &sweep);
-    }
-    if (gram->precision == FLR_DOUBLE)
+    if (!solver->design && gram->precision == FLR_DOUBLE)
         return FLR_NEEDS_PRECISION;
     flr_mark mark = flr_set_mark(context);
-    flr_vector product = flr_take_vector(context, gram->size, true);
+    flr_vector product = flr_take_vector(context, gram->size, true), rest = relation->vector;
     FLR_TRY(context->status);
-    flr_gram_multiply(context->kernels, gram, relation->vector, product);
-    relation->square = context->kernels->dot(relation->vector, product, gram->size);
+    dd square = dd_from(0);
+    if (solver->design) { /* the pass takes the high half, and the gram the low one */
+        FLR_TRY(flr_sweep_rows(context, solver->design, solver->basis,
+                               &(flr_sweep){1, FLR_DOUBLE_DOUBLE, rest.hi, .gradients = product,
+                                            .squares = {&square.hi, &square.lo}}));
+        rest = (flr_vector){rest.lo, NULL};
+        square = dd_add(square, dd_scale(context->kernels->dot(rest, product, gram->size), 2));
+    }
+    flr_gram_multiply(context->kernels, gram, rest, product);
+    relation->square = dd_add(square, context->kernels->dot(rest, product, gram->size));
     flr_release(context, mark);
     return FLR_OK;
 }

@@ -247,7 +247,8 @@ flr_status flr_start_column_projector(const flr_factorization *factorization, fl
     FLR_TRY(context->status);
     for (ptrdiff_t i = 0; i <= self->size; i++)
         flr_row(&self->whiten, i)[i] = 1;
-    self->errors = (flr_error_model){1, 0, DBL_EPSILON / 2};
+    double of_map = mapped ? moments->gram.noise * gain * gain : 0; /* it saw only the gram */
+    self->errors = (flr_error_model){1, 0, DBL_EPSILON / 2 + of_map};
     self->shortfall_gain = 2;
     self->finish = finish;
     return flr_open_slabs(context, self->design, &moments->basis, &from->whitening, self->slabs);

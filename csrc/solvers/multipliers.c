@@ -70,6 +70,8 @@ static void scale_and_centre(turn_job *job, ptrdiff_t t) {
     dd mean = rows->centred ? flr_remove_mean(rows, row_of(job, *centred, t)) : dd_from(0);
     double spread = norm_of(job, *centred, t);
     job->means[t] = rows->terms.model.intercept ? mean : dd_from(0);
+    if (spread < 16 * FLR_DOUBLE_DOUBLE_NOISE * fabs(job->means[t].hi)) /* a constant */
+        dd_clear(given, length);
     job->targets[t].spread = spread * spread > FLR_GRAM_RESOLUTION * mean.hi * mean.hi ? spread : 0;
 }
 
@@ -228,6 +230,24 @@ static flr_status find_inverse_diagonal(const flr_rows *rows, double **norms) {
     return FLR_OK;
 }
 
+/* The residual is the ridge's pull and what is lost, which are free of the coefficients' errors.
+ * Only inexact dependencies move it further than those errors do, and then it is as measured. */
+static double residual_norm(const turn_job *job, ptrdiff_t t) {
+    const flr_rows *rows = job->rows;
+    double pull =
+        job->penalty.hi * flr_norm(row_of(job, job->multipliers, t).hi, rows->terms.rows, 1);
+    if (!job->lost.hi)
+        return pull;
+    double implied = hypot(pull, norm_of(job, job->lost, t));
+    if (rows->as_given)
+        return implied;
+    double squares, measured = dd_sqrt(job->targets[t].square).hi;
+    rows->context->kernels->largest_product(job->targets[t].vector.hi, rows->widths,
+                                            rows->terms.model.terms, &squares);
+    return fabs(measured - implied) <= rows->request->tolerance * sqrt(squares) ? implied
+                                                                                : measured;
+}
+
 static void record(turn_job *job, ptrdiff_t t) {
     const flr_rows *rows = job->rows;
     flr_solution *part = &job->part;
@@ -249,13 +269,7 @@ static void record(turn_job *job, ptrdiff_t t) {
                            : flr_dot(rows->context->kernels, part->basis.centre, relation, terms);
         theta[0] = flr_ldexp((mean.hi - shift) + constant.hi, -exponent) + 0.0;
     }
-    /* Unless dependencies are inexact, the residual is the ridge's pull and what is lost, which are
-     * free of the coefficients' rounding. */
-    double pull =
-        job->penalty.hi * flr_norm(row_of(job, job->multipliers, t).hi, rows->terms.rows, 1);
-    part->residual_norm[t] = !job->lost.hi    ? pull
-                             : rows->as_given ? hypot(pull, norm_of(job, job->lost, t))
-                                              : dd_sqrt(job->targets[t].square).hi;
+    part->residual_norm[t] = residual_norm(job, t);
     part->total_norm[t] = job->targets[t].spread;
 }
 

@@ -56,6 +56,25 @@ static void map_terms(void *argument, ptrdiff_t band, int worker) {
     }
 }
 
+/* The rows of the map for the intercept, and for the constant beside the centred terms. */
+static flr_status map_constants(const flr_rows *rows, const flr_projector *self) {
+    flr_context *context = rows->context;
+    const flr_matrix *map = &self->map;
+    ptrdiff_t size = self->size, terms = rows->terms.model.terms;
+    double *sums = FLR_TAKE(context, double, terms + 1), *constant = flr_row(map, terms + 1);
+    FLR_TRY(context->status);
+    FLR_TRY(flr_sweep_rows(
+        context, &rows->terms, &rows->basis,
+        &(flr_sweep){1, FLR_DOUBLE, .products.hi = rows->unit_roots.hi, .gradients.hi = sums}));
+    constant[size] = 1 / rows->root_norm.hi;
+    for (ptrdiff_t c = 0; c < terms; c++)
+        flr_axpy(context->kernels, -sums[c] * constant[size], flr_row(map, 1 + c), constant, size);
+    memcpy(map->cells, constant, (size_t)(size + 1) * sizeof(double));
+    for (ptrdiff_t c = 0; c < terms; c++)
+        flr_axpy(context->kernels, -rows->basis.centre[c], flr_row(map, 1 + c), map->cells, size);
+    return FLR_OK;
+}
+
 static flr_status find_map(const flr_rows *rows, flr_projector *self, flr_vector centred,
                            flr_precision precision) {
     flr_context *context = rows->context;
@@ -82,17 +101,7 @@ static flr_status find_map(const flr_rows *rows, flr_projector *self, flr_vector
                (size_t)(length * map->step) * sizeof(double));
     flr_release(context, mark);
 
-    if (!rows->terms.model.intercept)
-        return FLR_OK;
-    double *constant = flr_row(map, terms + 1);
-    for (ptrdiff_t i = 0; i < size; i++)
-        constant[i] = -flr_dot(kernels, rows->pull.hi, flr_row(&self->whiten, i), length) /
-                      rows->root_norm.hi;
-    constant[size] = 1 / rows->root_norm.hi;
-    memcpy(map->cells, constant, (size_t)(size + 1) * sizeof(double));
-    for (ptrdiff_t c = 0; c < terms; c++)
-        flr_axpy(kernels, -rows->basis.centre[c], flr_row(map, 1 + c), map->cells, size);
-    return FLR_OK;
+    return rows->terms.model.intercept ? map_constants(rows, self) : FLR_OK;
 }
 
 static flr_status orthonormalize(const flr_rows *rows, flr_projector *self, const double *along) {

@@ -71,7 +71,7 @@ static flr_status solve_by_target(flr_context *context, const flr_request *reque
     /* Far above the least ridge the eigenvalues may be too rough, so what is left starts again. */
     for (int round = 0;; round++) {
         bool many = sort_by_ridge(ridges, left, entries, picks) > FLR_FEW_RIDGES;
-        left.picks = round || !many ? picks : NULL;
+        left = (flr_choice){round || !many ? picks : NULL, 0, left.count};
         flr_release(context, mark);
         if (!many || round == FLR_MOST_REFINEMENTS)
             break;

@@ -51,7 +51,7 @@ def test_a_memory_cap_gives_memory_error_or_the_same_result(run_python, shape, c
         # Not under the cap, where NumPy can crash for want of a buffer to broadcast in.
         skewed, repeated = X + 1e8 * X[:, :1], np.hstack([X, X[:, :9]])
         results, refusals = [], 0
-        for kilobytes in range(0, 200_000, 256):
+        for kilobytes in range(0, 200_000, 128):
             try:
                 with room_for(kilobytes):
                     results.append({call})

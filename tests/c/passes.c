@@ -71,7 +71,7 @@ static void compare_sweep(const table *t, bool precise, ptrdiff_t count) {
         arrays[i] = (flr_vector){malloc(sizes[i] * 8), precise ? malloc(sizes[i] * 8) : NULL};
     EACH(i, count * width)
         arrays[0].hi[i] = random_integer(9);
-    flr_sweep sweep = {count, precise, arrays[0].hi, arrays[1], arrays[2], arrays[3]};
+    flr_sweep sweep = {count, precise, arrays[0].hi, arrays[1], arrays[2], .squares = arrays[3]};
 
     flr_context context;
     flr_basis basis;
