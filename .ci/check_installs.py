@@ -61,7 +61,9 @@ def try_install(title, python, requirements, emulated=()):
         printed = run(python, "-W", "error", "-c", readme_example())
         print(f"{title}: {printed.splitlines()[-3]}", flush=True)
         for model in emulated:
-            printed = run("qemu-x86_64", "-cpu", model, python, "-c", readme_example())
+            # A core type in the environment would make NumPy use what the model lacks.
+            emulator = "qemu-x86_64", "-cpu", model, "-U", "OPENBLAS_CORETYPE"
+            printed = run(*emulator, python, "-c", readme_example())
             if f"instruction set: {emulated[model]} " not in printed:
                 sys.exit(f"{title}: expected {emulated[model]} on {model}\n{printed}")
             print(f"{title}, on {model}: {printed.splitlines()[-2]}", flush=True)
