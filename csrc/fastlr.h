@@ -140,18 +140,6 @@ typedef struct {
 /* Note which kinds of block are worth walking by their entries. Call it once they are all set. */
 void flr_index_blocks(flr_design *design);
 
-/* Targets take turns, so that the products among them never outgrow those with the terms:
- *
- *     for (flr_turn turn = {.whole = design}; flr_next_turn(&turn);)
- */
-typedef struct {
-    const flr_design *whole;
-    flr_design design; /* with the targets of this turn */
-    ptrdiff_t first;   /* of them, among those of the whole */
-} flr_turn;
-
-bool flr_next_turn(flr_turn *turn);
-
 /* A variable x enters Z as x * scale - centre, where scale is a power of two. Without an intercept
  * the first factor of each term is not centred, so that the terms span the raw powers. */
 typedef struct {
@@ -232,12 +220,16 @@ typedef struct {
 /* Copy one half of a gram's cells to a whole symmetric matrix of `size` of its columns. */
 void flr_write_symmetric(const double *lower, ptrdiff_t step, ptrdiff_t size, double *matrix);
 
-/* Z'Z, with the count of the rows in it and of those dropped. */
+/* Z'Z, with the count of the rows in it and of those dropped. Mergeable moments may keep their
+ * targets apart, so that nothing grows with the square of their number: `gram` is then over the
+ * terms and the one. */
 typedef struct {
     flr_model model;
     flr_basis basis;
     flr_gram gram;
     ptrdiff_t rows, dropped;
+    flr_vector
+        sides; /* if so, targets x (terms + 2): products with the terms, the one and itself */
 } flr_moments;
 
 /* Fill the gram and the counts of `moments` in its basis, in this precision or a higher one that
@@ -249,6 +241,9 @@ flr_status flr_sum_moments(flr_context *context, const flr_design *design, flr_p
  * A categorical block that starts at level 0 must have a variable for every code in it. */
 flr_status flr_mergeable_moments(flr_context *context, const flr_design *design,
                                  flr_moments *moments);
+
+/* The same, with the targets apart if they are many. */
+flr_status flr_stream_moments(flr_context *context, const flr_design *design, flr_moments *moments);
 
 /* The moments of the rows of both, which must be mergeable and of one model. */
 flr_status flr_merge(flr_context *context, const flr_moments *first, const flr_moments *second,

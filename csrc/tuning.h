@@ -30,6 +30,8 @@ enum {
     FLR_RESCUED_TERMS = 2500,
     /* A turn of fewer targets would spend most of its time on the products among the terms. */
     FLR_LEAST_TURN = 32,
+    /* A turn that takes longer, some milliseconds, keeps all the threads busy on its own. */
+    FLR_SHARED_TURN_CYCLES = 10000000,
     /* Fewer targets than this never repay the setting up of a projector. */
     FLR_LEAST_PROJECTED = 6,
     /* Up to this many ridges, a factor for each is quicker than one eigendecomposition. */

@@ -30,8 +30,8 @@ flr_status flr_start_quadratic(flr_context *context, const flr_columns *columns,
                          &self->stretch, &self->lean,  &self->vector, &self->sums};
     for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++)
         *arrays[i] = FLR_ZEROS(context, double, length + 1);
-    flr_turn first = {columns->design, flr_target_range(columns->design, 0, 1), 0};
-    FLR_TRY(flr_basis_of_turn(context, &first, &columns->basis, &self->basis));
+    self->design = flr_target_range(columns->design, 0, 1);
+    FLR_TRY(flr_basis_of_targets(context, &self->design.model, &columns->basis, 0, &self->basis));
 
     double root = sqrt(ridge) * columns->basis.root_scale / sqrt(columns->summary.weight);
     bool mild = true; /* centring sums of the gram */

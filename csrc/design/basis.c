@@ -14,13 +14,12 @@ flr_status flr_plain_basis(flr_context *context, const flr_model *model, flr_bas
     return FLR_OK;
 }
 
-flr_status flr_basis_of_turn(flr_context *context, const flr_turn *turn, const flr_basis *whole,
-                             flr_basis *basis) {
-    const flr_model *model = &turn->design.model;
+flr_status flr_basis_of_targets(flr_context *context, const flr_model *model,
+                                const flr_basis *whole, ptrdiff_t first, flr_basis *basis) {
     FLR_TRY(flr_plain_basis(context, model, basis));
     basis->root_scale = whole->root_scale;
     for (ptrdiff_t v = 0; v < model->features + model->targets; v++)
-        flr_copy_variable(basis, v, whole, v < model->features ? v : v + turn->first);
+        flr_copy_variable(basis, v, whole, v < model->features ? v : v + first);
     return FLR_OK;
 }
 

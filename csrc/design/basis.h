@@ -126,8 +126,8 @@ static inline void flr_copy_features(flr_basis *to, const flr_basis *from, const
     to->root_scale = from->root_scale;
 }
 
-/* The basis of a turn's variables, given that of the whole design's. */
-flr_status flr_basis_of_turn(flr_context *context, const flr_turn *turn, const flr_basis *whole,
-                             flr_basis *basis);
+/* The basis of a model whose targets are those of `whole` from `first` on. */
+flr_status flr_basis_of_targets(flr_context *context, const flr_model *model,
+                                const flr_basis *whole, ptrdiff_t first, flr_basis *basis);
 
 #endif

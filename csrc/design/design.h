@@ -61,6 +61,23 @@ static inline ptrdiff_t flr_turn_size(const flr_design *design) {
     return flr_max(FLR_LEAST_TURN, flr_min(design->model.terms, design->rows));
 }
 
+/* Targets take turns, so that the products among them never outgrow those with the terms:
+ *
+ *     for (flr_turn turn = {.whole = design}; flr_next_turn(&turn);)
+ */
+typedef struct {
+    const flr_design *whole;
+    flr_design design; /* with the targets of this turn */
+    ptrdiff_t first;   /* of them, among those of the whole */
+} flr_turn;
+
+bool flr_next_turn(flr_turn *turn);
+
+static inline flr_status flr_basis_of_turn(flr_context *context, const flr_turn *turn,
+                                           const flr_basis *whole, flr_basis *basis) {
+    return flr_basis_of_targets(context, &turn->design.model, whole, turn->first, basis);
+}
+
 static inline bool flr_has_weights(const flr_design *design) {
     return design->weighted || design->roots.hi;
 }

@@ -1,16 +1,20 @@
 /* Moments and relations that meet in a common basis. */
 #include "moments.h"
 
+/* How far a variable's centre moves, in `to`'s scale. */
+static dd shift_between(const flr_basis *from, const flr_basis *to, ptrdiff_t v) {
+    int change = flr_exponent(to->scale[v]) - flr_exponent(from->scale[v]);
+    return dd_sum(flr_ldexp(from->centre[v], change), -to->centre[v]);
+}
+
 /* The expansion of the columns about `to`'s centres in those about `from`'s, both in `to`'s scale.
  */
 static flr_expansion expand_between(flr_context *context, const flr_model *model,
                                     const flr_basis *from, const flr_basis *to) {
     ptrdiff_t variables = model->features + model->targets;
     dd *deltas = FLR_TAKE(context, dd, variables);
-    for (ptrdiff_t v = 0; deltas && v < variables; v++) {
-        int change = flr_exponent(to->scale[v]) - flr_exponent(from->scale[v]);
-        deltas[v] = dd_sum(flr_ldexp(from->centre[v], change), -to->centre[v]);
-    }
+    for (ptrdiff_t v = 0; deltas && v < variables; v++)
+        deltas[v] = shift_between(from, to, v);
     return flr_expand(context, model, deltas);
 }
 
@@ -22,8 +26,7 @@ static int exponent_change(const flr_model *model, const flr_basis *from, const 
 }
 
 /* Add `moments` to `total`, which has a basis of its own. */
-static flr_status add_moments(flr_context *context, const flr_moments *moments,
-                              flr_moments *total) {
+static flr_status add_gram(flr_context *context, const flr_moments *moments, flr_moments *total) {
     const flr_model *model = &moments->model;
     ptrdiff_t width = flr_width(model);
     flr_mark mark = flr_set_mark(context);
@@ -58,56 +61,105 @@ static flr_status add_moments(flr_context *context, const flr_moments *moments,
     return FLR_OK;
 }
 
-static double diagonal(const flr_moments *moments, ptrdiff_t column) {
-    return dd_cell(&moments->gram, column, column).hi;
+/* The same for targets apart. A target's new centre adds a multiple of the one to it. */
+static flr_status add_sides(flr_context *context, const flr_moments *moments, flr_moments *total) {
+    const flr_basis *from = &moments->basis, *to = &total->basis;
+    flr_model model = moments->model;
+    model.targets = 0;
+    ptrdiff_t one = model.terms;
+    int root = flr_exponent(to->root_scale) - flr_exponent(from->root_scale);
+    flr_expansion expansion = expand_between(context, &model, from, to);
+    flr_vector ones = flr_take_vector(context, 2 * (one + 2), true), side = dd_tail(ones, one + 2);
+    int *changes = FLR_TAKE(context, int, one + 1);
+    FLR_TRY(context->status);
+    for (ptrdiff_t c = 0; c <= one; c++) {
+        changes[c] = exponent_change(&model, from, to, c) + root;
+        dd_set(ones, c, dd_ldexp(flr_term_cell(moments, one, c), changes[c] + root));
+    }
+    for (ptrdiff_t t = 0; t < moments->model.targets; t++) {
+        int own = exponent_change(&moments->model, from, to, one + t) + root;
+        dd shift = model.intercept ? shift_between(from, to, model.features + t) : dd_from(0);
+        for (ptrdiff_t c = 0; c <= one + 1; c++)
+            dd_set(side, c, dd_ldexp(flr_side(moments, t, c), own + (c <= one ? changes[c] : own)));
+        dd sum = dd_get(side, one);
+        context->kernels->add_multiple(shift, ones, side, one + 1);
+        dd_add_to(side, one + 1, dd_mul(shift, dd_add(sum, dd_get(side, one))));
+        flr_expand_values(&expansion, side);
+        context->kernels->add_multiple(dd_from(1), side, dd_tail(total->sides, t * (one + 2)),
+                                       one + 2);
+        if (t % 1024 == 1023 && flr_stopped(context, 0))
+            break;
+    }
+    return context->status;
+}
+
+static flr_status add_moments(flr_context *context, const flr_moments *moments,
+                              flr_moments *total) {
+    if (!total->sides.hi)
+        return add_gram(context, moments, total);
+    flr_moments terms;
+    FLR_TRY(flr_moments_of_targets(context, moments, 0, 0, &terms));
+    FLR_TRY(add_gram(context, &terms, total));
+    return add_sides(context, moments, total);
+}
+
+/* The sum of a variable's squares. */
+static double square_of(const flr_moments *moments, ptrdiff_t v) {
+    const flr_model *model = &moments->model;
+    return v < model->features ? dd_cell(&moments->gram, v, v).hi
+                               : flr_side(moments, v - model->features, model->terms + 1).hi;
 }
 
 /* Centre each variable between the two centres, by weight, and scale it to hold both sides. */
-static void choose_basis(const flr_moments *sides[2], flr_basis *basis) {
-    const flr_model *model = &sides[0]->model;
-    basis->root_scale = fmin(sides[0]->basis.root_scale, sides[1]->basis.root_scale);
+static void choose_basis(const flr_moments *pair[2], flr_basis *basis) {
+    const flr_model *model = &pair[0]->model;
+    basis->root_scale = fmin(pair[0]->basis.root_scale, pair[1]->basis.root_scale);
     double weights[2];
     for (int s = 0; s < 2; s++) {
-        double ratio = basis->root_scale / sides[s]->basis.root_scale;
-        weights[s] = diagonal(sides[s], flr_width(model) - 1) * ratio * ratio;
+        double ratio = basis->root_scale / pair[s]->basis.root_scale;
+        weights[s] = flr_term_cell(pair[s], model->terms, model->terms).hi * ratio * ratio;
     }
     int light = weights[1] <= weights[0], heavy = !light;
     for (ptrdiff_t v = 0; v < model->features + model->targets; v++) {
-        ptrdiff_t column = v < model->features ? v : v - model->features + model->terms;
         double shifts[2], scale = INFINITY;
         for (int s = 0; s < 2; s++) {
-            shifts[s] = sides[s]->basis.centre[v] / sides[s]->basis.scale[v];
-            if (diagonal(sides[s], column) > 0)
-                scale = fmin(scale, sides[s]->basis.scale[v]);
+            shifts[s] = pair[s]->basis.centre[v] / pair[s]->basis.scale[v];
+            if (square_of(pair[s], v) > 0)
+                scale = fmin(scale, pair[s]->basis.scale[v]);
         }
         double half_gap = shifts[light] / 2 - shifts[heavy] / 2;
         if (half_gap != 0)
             scale = fmin(scale, flr_unit_scale(fabs(half_gap)) / 2);
-        basis->scale[v] = isinf(scale) ? sides[heavy]->basis.scale[v] : scale;
+        basis->scale[v] = isinf(scale) ? pair[heavy]->basis.scale[v] : scale;
         basis->centre[v] = shifts[heavy] * basis->scale[v] + half_gap * basis->scale[v] * 2 *
                                                                  weights[light] /
                                                                  (weights[0] + weights[1]);
-        basis->epsilon[v] = fmax(sides[0]->basis.epsilon[v], sides[1]->basis.epsilon[v]);
+        basis->epsilon[v] = fmax(pair[0]->basis.epsilon[v], pair[1]->basis.epsilon[v]);
     }
 }
 
 flr_status flr_merge(flr_context *context, const flr_moments *first, const flr_moments *second,
                      flr_moments *merged) {
-    merged->model = first->model;
+    const flr_model *model = &first->model;
+    bool apart = first->sides.hi || second->sides.hi;
+    merged->model = *model;
+    merged->sides = apart ? flr_zero_vector(context, model->targets * (model->terms + 2), true)
+                          : (flr_vector){0};
     merged->rows = first->rows + second->rows;
     merged->dropped = first->dropped + second->dropped;
-    merged->gram = flr_zero_gram(context, first->gram.size, FLR_DOUBLE_DOUBLE);
+    merged->gram =
+        flr_zero_gram(context, apart ? model->terms + 1 : flr_width(model), FLR_DOUBLE_DOUBLE);
     merged->gram.noise =
         hypot(fmax(first->gram.noise, second->gram.noise), FLR_DOUBLE_DOUBLE_NOISE / 4);
-    FLR_TRY(flr_plain_basis(context, &first->model, &merged->basis));
+    FLR_TRY(flr_plain_basis(context, model, &merged->basis));
     choose_basis((const flr_moments *[]){first, second}, &merged->basis);
     FLR_TRY(add_moments(context, first, merged));
     return add_moments(context, second, merged);
 }
 
-flr_status flr_score_moments(flr_context *context, const flr_moments *moments,
-                             const flr_solution *solution, double *errors) {
-    const flr_basis *basis = &solution->basis;
+/* `basis` and `relations` are a solution's, for these targets. */
+static flr_status score(flr_context *context, const flr_moments *moments, const flr_basis *basis,
+                        const double *relations, double *errors) {
     const flr_model *model = &moments->model;
     ptrdiff_t width = flr_width(model);
     flr_expansion expansion = expand_between(context, model, &moments->basis, basis);
@@ -115,16 +167,35 @@ flr_status flr_score_moments(flr_context *context, const flr_moments *moments,
     flr_vector product = flr_take_vector(context, width, true);
     FLR_TRY(context->status);
     for (ptrdiff_t t = 0; t < model->targets; t++) {
-        flr_widen_relation(model, solution->relations + t * (model->terms + 1), t, vector);
+        flr_widen_relation(model, relations + t * (model->terms + 1), t, vector);
         flr_expand_coefficients(&expansion, vector);
         for (ptrdiff_t c = 0; c < width; c++)
             dd_set(vector, c,
                    dd_ldexp(dd_get(vector, c), exponent_change(model, &moments->basis, basis, c)));
         flr_gram_multiply(context->kernels, &moments->gram, vector, product);
-        double error =
-            context->kernels->dot(vector, product, width).hi / diagonal(moments, width - 1);
+        double error = context->kernels->dot(vector, product, width).hi /
+                       dd_cell(&moments->gram, width - 1, width - 1).hi;
         errors[t] =
             flr_ldexp(sqrt(fmax(error, 0)), -flr_column_exponent(model, basis, model->terms + t));
     }
     return FLR_OK;
+}
+
+flr_status flr_score_moments(flr_context *context, const flr_moments *moments,
+                             const flr_solution *solution, double *errors) {
+    const flr_model *model = &moments->model;
+    flr_mark mark = flr_set_mark(context);
+    for (ptrdiff_t first = 0; first < model->targets && !flr_stopped(context, 0);
+         first += FLR_LEAST_TURN) {
+        flr_moments part = *moments;
+        flr_basis basis;
+        if (moments->sides.hi || model->targets > FLR_LEAST_TURN)
+            FLR_TRY(flr_moments_of_targets(context, moments, first,
+                                           flr_min(FLR_LEAST_TURN, model->targets - first), &part));
+        FLR_TRY(flr_basis_of_targets(context, &part.model, &solution->basis, first, &basis));
+        FLR_TRY(score(context, &part, &basis, solution->relations + first * (model->terms + 1),
+                      errors + first));
+        flr_release(context, mark);
+    }
+    return context->status;
 }

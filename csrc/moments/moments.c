@@ -77,18 +77,24 @@ double flr_square_with_offset(const flr_gram *gram, ptrdiff_t column, double off
     return fmax(0, dd_cell(gram, column, column).hi + offset * (2 * sum + offset * weight));
 }
 
+static double centred_square(dd square, dd sum, dd weight) {
+    return fmax(0, dd_sub(square, dd_mul(sum, dd_div(sum, weight))).hi);
+}
+
 double flr_centred_square(const flr_gram *gram, ptrdiff_t column) {
     ptrdiff_t one = gram->size - 1;
-    dd sum = dd_cell(gram, one, column), mean = dd_div(sum, dd_cell(gram, one, one));
-    return fmax(0, dd_sub(dd_cell(gram, column, column), dd_mul(sum, mean)).hi);
+    return centred_square(dd_cell(gram, column, column), dd_cell(gram, one, column),
+                          dd_cell(gram, one, one));
 }
 
 double flr_target_deviations(const flr_moments *moments, double *deviations) {
     const flr_model *model = &moments->model;
-    ptrdiff_t one = moments->gram.size - 1;
-    double root_weight = sqrt(dd_cell(&moments->gram, one, one).hi);
+    ptrdiff_t one = model->terms;
+    dd weight = flr_term_cell(moments, one, one);
     for (ptrdiff_t t = 0; t < model->targets; t++)
-        deviations[t] = sqrt(flr_centred_square(&moments->gram, model->terms + t)) / root_weight /
-                        moments->basis.scale[model->features + t];
-    return root_weight / moments->basis.root_scale;
+        deviations[t] =
+            sqrt(centred_square(flr_side(moments, t, one + 1), flr_side(moments, t, one), weight) /
+                 weight.hi) /
+            moments->basis.scale[model->features + t];
+    return sqrt(weight.hi) / moments->basis.root_scale;
 }

@@ -38,6 +38,29 @@ bool flr_suits_basis(const flr_moments *moments);
 double flr_square_with_offset(const flr_gram *gram, ptrdiff_t column, double offset);
 double flr_centred_square(const flr_gram *gram, ptrdiff_t column);
 
+/* ---- sides.c: moments whose targets may be apart ---- */
+
+/* Mergeable moments with the targets apart. */
+flr_status flr_sum_sides(flr_context *context, const flr_design *design, flr_moments *moments);
+
+/* How many targets it pays to hold in one gram. */
+static inline ptrdiff_t flr_targets_a_gram(const flr_model *model) {
+    return flr_max(FLR_LEAST_TURN, model->terms);
+}
+
+/* The product of a target with a term, with the one (column `terms`) or with itself (the next). */
+dd flr_side(const flr_moments *moments, ptrdiff_t target, ptrdiff_t column);
+
+/* The same between two of the terms and the one. */
+static inline dd flr_term_cell(const flr_moments *moments, ptrdiff_t i, ptrdiff_t j) {
+    ptrdiff_t terms = moments->model.terms, one = moments->gram.size - 1;
+    return dd_cell(&moments->gram, i < terms ? i : one, j < terms ? j : one);
+}
+
+/* Ordinary moments with a range of the targets, whose products with each other may be zeros. */
+flr_status flr_moments_of_targets(flr_context *context, const flr_moments *whole, ptrdiff_t first,
+                                  ptrdiff_t count, flr_moments *part);
+
 /* ---- indicators.c ---- */
 
 typedef struct {

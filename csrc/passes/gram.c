@@ -260,6 +260,7 @@ flr_status flr_packed_gram(flr_context *context, const flr_design *design, const
 static flr_status sum_gram(flr_context *context, const flr_design *design, const double *gains,
                            flr_precision precision, flr_moments *moments) {
     moments->model = design->model;
+    moments->sides = (flr_vector){0};
     if (flr_walked_kinds(design)) {
         flr_split split;
         FLR_TRY(flr_split_design(context, design, &moments->basis, &split));

@@ -22,3 +22,13 @@ flr_status flr_for_each(flr_context *context, ptrdiff_t tasks, int workers, flr_
                         void *job) {
     return flr_parallel_for(context, tasks, workers, run_one, &(each_job){context, task, job});
 }
+
+flr_status flr_take_turns(flr_context *context, ptrdiff_t turns, double cycles,
+                          flr_serial_task *task, void *job) {
+    if (turns > 1 && cycles < FLR_SHARED_TURN_CYCLES)
+        return flr_for_each(context, turns, flr_workers(context, turns, cycles * (double)turns),
+                            task, job);
+    for (ptrdiff_t turn = 0; turn < turns && !flr_stopped(context, 0); turn++)
+        FLR_TRY(task(context, job, turn));
+    return context->status;
+}

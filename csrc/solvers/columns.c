@@ -56,21 +56,15 @@ static flr_status solve_turn(flr_context *context, void *argument, ptrdiff_t ind
     return FLR_OK;
 }
 
-/* Small turns share the threads out, and a large one takes them all. */
 static flr_status solve_in_turns(flr_context *context, many_job *many) {
     const flr_design *design = &many->design;
     ptrdiff_t turns = flr_ceil_div(many->share->choice.count, many->turn_size);
     ptrdiff_t width = design->model.terms + many->turn_size;
     double cycles = (double)(width * width) * (double)(design->rows + width) / 8;
     many->share->solution->finite = false;
-    if (turns > 1 && cycles < 1e7) {
+    if (turns > 1) /* a task on another thread cannot place a fault */
         FLR_TRY(flr_find_fault(context, design));
-        return flr_for_each(context, turns, flr_workers(context, turns, cycles * (double)turns),
-                            solve_turn, many);
-    }
-    for (ptrdiff_t turn = 0; turn < turns && !flr_stopped(context, 0); turn++)
-        FLR_TRY(solve_turn(context, many, turn));
-    return context->status;
+    return flr_take_turns(context, turns, cycles, solve_turn, many);
 }
 
 static flr_status solve_share(void *argument, flr_share *share) {
@@ -175,12 +169,6 @@ flr_status flr_solve_moments(flr_context *context, const flr_moments *moments,
     return flr_climb(context,
                      &(flr_ladder){&moments->gram, .use = factor_and_solve, .job = &job,
                                    .size = moments->model.terms + moments->model.intercept});
-}
-
-flr_status flr_solve(flr_context *context, const flr_moments *moments, const double *ridges,
-                     ptrdiff_t count, flr_solution *solutions) {
-    return flr_solve_moments(context, moments,
-                             &(flr_request){ridges, count, .tolerance = FLR_TOLERANCE}, solutions);
 }
 
 /* Float64 sums that suffice for their own rows err little in every direction, relative to those

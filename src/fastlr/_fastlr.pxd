@@ -70,10 +70,6 @@ cdef extern from "fastlr.h" nogil:
         flr_vector roots
         bint weighted, drop_missing, exact
 
-    ctypedef struct flr_turn:
-        const flr_design *whole
-        flr_design design
-
     ctypedef struct flr_basis:
         double *scale
         double *centre
@@ -81,7 +77,6 @@ cdef extern from "fastlr.h" nogil:
         double root_scale
 
     void flr_index_blocks(flr_design *)
-    bint flr_next_turn(flr_turn *)
     ptrdiff_t flr_width(const flr_model *)
     flr_status flr_survey(flr_context *, const flr_design *, flr_basis *)
     flr_status flr_find_fault(flr_context *, const flr_design *)
@@ -109,9 +104,10 @@ cdef extern from "fastlr.h" nogil:
         flr_basis basis
         flr_gram gram
         ptrdiff_t rows, dropped
+        flr_vector sides
 
     void flr_write_symmetric(const double *, ptrdiff_t, ptrdiff_t, double *)
-    flr_status flr_mergeable_moments(flr_context *, const flr_design *, flr_moments *)
+    flr_status flr_stream_moments(flr_context *, const flr_design *, flr_moments *)
     flr_status flr_merge(flr_context *, const flr_moments *, const flr_moments *, flr_moments *)
     double flr_target_deviations(const flr_moments *, double *)
 

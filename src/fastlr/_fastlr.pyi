@@ -67,9 +67,6 @@ class Design:
     def only(self, kept: _Flags) -> Design:
         """The same rows, with all absent but those that are kept."""
 
-    def turns(self) -> list[Design]:
-        """The same rows with a few targets each, whose moments stay small."""
-
     def check(self) -> None:
         """Raise for the first bad cell, or if no row is present."""
 

@@ -371,3 +371,10 @@ def test_pickled_fits_of_the_first_release_load(name):
     rows = X.reshape(3, 20, 2) if name == "stack" else SALES
     np.testing.assert_allclose(old.fitted(rows), new.fitted(rows), 1e-9, 1e-12)
     assert list(old.to_frame()) == list(new.to_frame())
+
+
+def test_a_stream_with_many_targets_in_its_gram_takes_more_rows():
+    Z = np.arange(40 * 35.0).reshape(40, 35) ** 2 % 101  # The file has the first 20 rows.
+    X, Y = Z[:, :2], Z[:, 2:]
+    stream = fastlr.load(Path(__file__).parent / "format1/many_targets.npz").update(X[20:], Y[20:])
+    np.testing.assert_allclose(stream.solve().theta, fastlr.fit(X, Y).theta, rtol=0, atol=1e-11)

@@ -180,3 +180,39 @@ def test_targets_along_the_weakest_direction_keep_their_digits():
     X, Y, options = draw(10_391, wide=True, intercept=False)
     exact = exact_fit(X, Y, **options)
     assert correct_digits(fastlr.solve(X, Y, weights=options["weights"]), exact) >= 12
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_streams_keep_ten_digits_for_every_target(seed):
+    X, Y, options = draw(30_000 + seed, wide=False)
+    exact = exact_fit(X, Y, **options)
+    weights = options.pop("weights", np.ones(len(X)))
+    cuts = np.split(np.arange(len(X)), [1, len(X) // 2])
+    fit = fastlr.fit_batches([(X[rows], Y[rows], weights[rows]) for rows in cuts], **options)
+    assert correct_digits(fit.coef, exact) >= 10
+    assert np.all(np.abs(fit.rss - exact.rss) <= 1e-9 * exact.rss + 1e-24 * exact.y_squares)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_a_stream_of_tables_with_new_levels_and_powers(series, tmp_path, intercept):
+    X, Y = series
+    table = {"a": X[:, 0] + 1e3, "b": X[:, 1], "kind": np.repeat([*"pqrs"], 50)}
+    options = {"degree": 2, "intercept": intercept}
+    stream = fastlr.Accumulator(**options)
+    for rows in slice(120, 200), slice(0, 120):
+        stream.update({name: column[rows] for name, column in table.items()}, Y[rows])
+        stream.save(tmp_path / "stream.npz")
+        stream = fastlr.load(tmp_path / "stream.npz")
+    found, whole = stream.solve(), fastlr.fit(table, Y, **options)
+    assert found.names == whole.names
+    assert_allclose(found.predict(table), whole.predict(table), rtol=0, atol=1e-9)
+    assert_allclose(found.stderr, whole.stderr, rtol=1e-6)
+    assert_allclose(found.r2, whole.r2, rtol=1e-8)
+
+
+def test_a_stream_grows_linearly_with_its_targets():
+    rng = np.random.default_rng(0)
+    X, Y = rng.standard_normal((20, 3)), rng.standard_normal((20, 50_000))
+    stream = fastlr.Accumulator().update(X[:9], Y[:9]).update(X[9:], Y[9:])
+    assert len(pickle.dumps(stream)) < 120 * Y.shape[1]
+    assert_allclose(stream.solve().theta, fastlr.fit(X, Y).theta, rtol=0, atol=1e-11)

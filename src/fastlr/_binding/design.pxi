@@ -128,18 +128,6 @@ cdef class Design:
         part.c.roots.hi = doubles(roots, self.c.rows)
         return part
 
-    def turns(self):
-        cdef flr_turn turn
-        memset(&turn, 0, sizeof(turn))
-        turn.whole, parts = &self.c, []
-        while flr_next_turn(&turn):
-            part = self.part(None)
-            part.c = turn.design
-            parts.append(part)
-        return parts
-
-    # ---- Passes ----
-
     def check(self):
         cdef Call call
         begin(&call)

@@ -9,8 +9,12 @@ cdef class Moments:
         cdef ptrdiff_t targets = len(state["basis"]["scale"]) - schema.width
         self.c.model = view_model(schema, targets, state["intercept"])
         self.c.basis = view_basis(state["basis"], &self.c.model)
-        cdef ptrdiff_t width = flr_width(&self.c.model)
-        cdef double *cells = doubles(state["gram"], 2 * width * width)
+        cdef ptrdiff_t width = flr_width(&self.c.model), count = targets * (schema.terms + 2)
+        cdef double *cells
+        if "sides" in state:
+            width, cells = width - targets, doubles(state["sides"], 2 * count)
+            self.c.sides = flr_vector(cells, cells + count)
+        cells = doubles(state["gram"], 2 * width * width)
         self.c.gram = flr_gram(flr_vector(cells, cells + width * width), width, width,
                                FLR_DOUBLE_DOUBLE, state["noise"])
         self.c.rows, self.c.dropped = state["rows"], state["dropped"]
@@ -43,15 +47,16 @@ cdef class Moments:
         return keep_moments(&call, &merged, self.schema, None)
 
     def rearranged(self, schema, features, terms):
-        rest = np.arange(self.c.model.targets + 1)
-        variables = np.append(features, self.c.model.features + rest[:-1])
-        columns = np.append(terms, self.c.model.terms + rest)
+        variables = np.append(features, self.c.model.features + np.arange(self.c.model.targets))
         basis = dict(self.state["basis"])
         for name, plain in ("scale", 1.0), ("centre", 0.0), ("epsilon", 0.0):
             basis[name] = np.append(basis[name], plain)[variables]
-        gram = self.state["gram"].take(columns, axis=1).take(columns, axis=2)
-        gram[:, columns < 0] = gram[:, :, columns < 0] = 0
-        return Moments(schema, self.state | {"basis": basis, "gram": gram})
+        state = self.state | {"basis": basis}
+        for name, axis in [("gram", 1), ("gram", 2)] + [("sides", 2)] * ("sides" in state):
+            columns = np.append(terms, np.arange(self.c.model.terms, state[name].shape[axis]))
+            state[name] = state[name].take(columns, axis)
+            state[name].swapaxes(0, axis)[columns < 0] = 0
+        return Moments(schema, state)
 
     def spreads(self):
         deviations = empty(self.c.model.targets)
@@ -64,13 +69,13 @@ def sum_moments(Design design not None, bint serial=False):
     begin(&call)
     call.context.serial = serial
     with nogil:
-        call.status = flr_mergeable_moments(&call.context, &design.c, &moments)
+        call.status = flr_stream_moments(&call.context, &design.c, &moments)
     return keep_moments(&call, &moments, design.schema, design)
 
 
 cdef Moments keep_moments(Call *call, const flr_moments *moments, schema, Design design):
     """End the call that made them."""
-    cdef ptrdiff_t width
+    cdef ptrdiff_t width, count
     cdef double *cells
     try:
         check(call, design)
@@ -79,9 +84,15 @@ cdef Moments keep_moments(Call *call, const flr_moments *moments, schema, Design
         cells = all_doubles(gram)
         flr_write_symmetric(moments.gram.cells.hi, moments.gram.step, width, cells)
         flr_write_symmetric(moments.gram.cells.lo, moments.gram.step, width, cells + width * width)
-        return Moments(schema, {
+        state = {
             "intercept": moments.model.intercept, "basis": copy_basis(&moments.basis, &moments.model),
             "gram": gram, "noise": moments.gram.noise, "rows": moments.rows,
-            "dropped": moments.dropped})
+            "dropped": moments.dropped}
+        if moments.sides.hi:
+            state["sides"] = empty((2, moments.model.targets, width + 1))
+            cells, count = all_doubles(state["sides"]), moments.model.targets * (width + 1)
+            memcpy(cells, moments.sides.hi, count * sizeof(double))
+            memcpy(cells + count, moments.sides.lo, count * sizeof(double))
+        return Moments(schema, state)
     finally:
         flr_close(&call.context)

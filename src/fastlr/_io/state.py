@@ -190,6 +190,9 @@ def restore_single_target(fields: Fields, targets: int) -> bool:
 def restore_moments(fields: Fields) -> Moments:
     schema, targets, state = _restore_basis(fields)
     width = schema.terms + targets + 1
+    if fields.optional("sides"):
+        state["sides"] = fields.finite("sides", 2, targets, schema.terms + 2)
+        width -= targets
     gram, noise = fields.finite("gram", 2, width, width), fields.size("noise")
     fields.check("gram", gram[0, -1, -1] > 0, "of rows with some weight")
     fields.check("noise", 0 < noise < 1, "between 0 and 1")

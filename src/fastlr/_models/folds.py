@@ -51,15 +51,8 @@ def search(design: Design, ridges: Floats, count: int | None) -> tuple[list[Solu
     folds = _cut(design, count)
     if plan(design, 0.0, False) is Route.ROWS:
         return fit_path(design, ridges), _by_refitting(design, ridges, folds)
-    if len(turns := design.turns()) == 1:
-        whole, scores = _from_moments(design, ridges, folds)
-        dropped = whole.dropped if count else count_dropped(design)
-        return solve_path(whole, ridges, dropped), scores
-    errors, deviations, roots = zip(
-        *(_from_moments(t, ridges, folds)[1] for t in turns), strict=True
-    )
-    scores = Scores(np.concatenate(errors, -1), np.concatenate(deviations, -1), roots[0])
-    return fit_path(design, ridges), scores
+    whole, scores = _from_moments(design, ridges, folds)
+    return solve_path(whole, ridges, whole.dropped if count else count_dropped(design)), scores
 
 
 def _cut(design: Design, count: int | None) -> list[Rows]:
@@ -113,9 +106,9 @@ def _part(design: Design, rows: Rows) -> Design:
 
 
 def _from_moments(design: Design, ridges: Floats, folds: list[Rows]) -> tuple[Moments, Scores]:
-    width = design.terms + design.targets + 1
+    cells = 2 * (design.terms + 2) * (design.terms + design.targets + 1)
 
-    @lru_cache(maxsize=max(_FEW_FOLDS, _HELD_CELLS // (2 * width**2)))
+    @lru_cache(maxsize=max(_FEW_FOLDS, _HELD_CELLS // cells))
     def moments_of(fold: int) -> Moments:
         try:
             return sum_moments(_part(design, folds[fold]))

@@ -50,7 +50,7 @@ class Tally(NamedTuple):
             design = read_batch(X, spec, self.rows.moments.schema if self.rows else None)
         except NoRowsError:
             return Tally(batches=1)
-        check_system(design.terms + design.targets, " For more, use fit on data in memory.")
+        check_system(design.terms, " For more, use fit on data in memory.")
         try:
             moments = sum_moments(design, serial)
         except NoRowsError:
