@@ -58,8 +58,8 @@ static flr_status to_units(const descent_job *job, double *points, ptrdiff_t cou
     flr_vector vector = flr_take_vector(job->context, flr_width(model), true);
     flr_expansion to_raw = flr_expand_to_raw(job->context, model, &quadratic->basis);
     FLR_TRY(job->context->status);
-    for (double *point = points; point < points + count * quadratic->length;
-         point += quadratic->length) {
+    for (ptrdiff_t i = 0; i < count; i++) {
+        double *point = points + i * quadratic->length;
         flr_point_to_relation(quadratic, point);
         flr_widen_relation(model, point, 0, vector);
         flr_to_units(model, &quadratic->basis, &to_raw, vector, target_exponent(quadratic), point);

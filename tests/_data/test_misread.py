@@ -372,3 +372,30 @@ def test_sparse_columns_stay_sparse():
     tracemalloc.stop()
     assert peak < 4e6
     assert_allclose(model.coef, np.arange(100), atol=1e-9)
+
+
+def test_the_kernels_keep_row_numbers():
+    rows = np.arange(50)
+    frame = pd.DataFrame({"Unnamed: 0": rows, "x": np.sin(rows)})
+    np.testing.assert_allclose(fastlr.solve(frame, 3 * rows + frame["x"]), [3, 1])
+    assert fastlr.gram(frame).shape == (2, 2)
+
+
+def test_row_numbers_that_start_again_are_refused():
+    rows = np.arange(100)
+    frame = pd.DataFrame({"Unnamed: 0": rows % 50, "x": np.sin(rows), "y": np.cos(rows)})
+    with pytest.raises(ValueError, match=r"'Unnamed: 0'.*row numbers of several tables"):
+        fastlr.fit(frame, "y")
+    assert len(fastlr.fit(frame, "y", features=["Unnamed: 0", "x"]).coef) == 2
+
+
+def test_dates_in_the_style_of_stata_are_refused():
+    with pytest.raises(ValueError, match="unparsed dates"):
+        fastlr.fit({"day": ["05JAN2020", "06feb2020"] * 5, "y": np.arange(10.0)}, "y")
+
+
+def test_a_saved_stream_keeps_accepting_a_level_that_looks_like_a_marker():
+    table = {"c": ["none", "some"] * 5, "y": np.arange(10.0)}
+    saved = pickle.dumps(fastlr.Accumulator().update(table, "y")).replace(b"none", b"null")
+    stream = pickle.loads(saved).update(table | {"c": ["null", "some"] * 5}, "y")
+    assert stream.solve().n_rows == 20

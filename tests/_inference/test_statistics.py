@@ -492,3 +492,9 @@ def test_bad_options(options, message):
 def test_bad_intervals(options, error, message):
     with pytest.raises(error, match=message):
         fastlr.fit(a, e).interval(a, **options)
+
+
+def test_a_model_of_a_constant_alone_says_why_it_has_no_f():
+    summary = fastlr.fit(np.ones(9), np.sin(np.arange(9)), intercept=False).summary()
+    assert np.isnan(summary.f)
+    assert summary.notes == ("No F test: the model holds nothing but a constant.",)

@@ -16,6 +16,7 @@ _NUMBER = re.compile(r"[-+−(\s$€£¥']*[.,]?\d[\d.,'\u2019\s]*(?:[eE][-+]?\d
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _PART = rf"(?:(?:0?[1-9]|[12]\d|3[01])(?:st|nd|rd|th)?|{_MONTH})"
 _DAY = rf"(?:[a-z]+, )?(?:\d{{4}}(?:[-/. ]{_PART}){{2}}|(?:{_PART}[-/., ] ?){{2}}(?:\d\d){{1,2}})"
+_DAY = rf"(?:{_DAY}|\d\d{_MONTH}\d{{4}})"  # Stata and SAS write 05jan2020
 _CLOCK = r"\d\d?:[0-5]\d(?::[\d.,]+)? ?(?:[ap]m|z|utc|gmt|[-+][\d:]+)?"
 # Such as 2020-01-31, 1/31/20 or 31 Jan 2020, with or without a time; or a time or a duration.
 _DATE = re.compile(rf"{_DAY}(?:(?:T|,? ){_CLOCK})?|(?:-?\d+ days?,? \+?)?{_CLOCK}", re.IGNORECASE)
@@ -53,13 +54,12 @@ def check_whole(column: Column, rows: int, counts: Counter[str] | None) -> None:
             raise _identifier(column, rows)
 
 
-def check_batch(column: Column, counts: Counter[str]) -> None:
-    """The checks that need not wait for the end of a stream."""
-    if column.origin != "option":
-        if len(counts) >= _FEWEST_NUMBERS:
-            _check_parsed(column, counts)
-        _check_markers(column)
-        check_growth(column, counts.total())
+def check_batch(column: Column, counts: Counter[str], known: Column | None) -> None:
+    """The checks that need not wait for the end of a stream. The levels of `known` have passed."""
+    if len(counts) >= _FEWEST_NUMBERS:
+        _check_parsed(column, counts)
+    _check_markers(column, known.levels if known else ())
+    check_growth(column, counts.total())
 
 
 def check_growth(column: Column, rows: int) -> None:
@@ -108,9 +108,9 @@ def _check_parsed(column: Column, counts: Counter[str] | None) -> None:
         )
 
 
-def _check_markers(column: Column) -> None:
+def _check_markers(column: Column, accepted: tuple[Level, ...] = ()) -> None:
     names = list(map(str.strip, map(str, column.levels)))
-    markers = list(filter(_MARKERS.__contains__, names))
+    markers = [name for name in filter(_MARKERS.__contains__, names) if name not in accepted]
     if markers == ["NA"] and all(map(_CODE.fullmatch, names)):  # North America, or Namibia
         return
     if markers:

@@ -48,6 +48,8 @@ from fastlr._types import Column, Columns, Level, Schema
 _NAMELESS = re.compile(r"\s*|Unnamed: \d+(\.\d+)?|(?P<duckdb>column0+)")
 # In a shorter batch, a feature may well equal y by chance.
 _FEWEST_COPIED = 20
+# Values in a random order rise in at most half of their steps.
+_MOSTLY_RISING = 0.9
 
 
 def read_table(
@@ -70,10 +72,10 @@ def read_table(
         raise NoRowsError("X has no rows.")
     names = list(dict.fromkeys([*before, *names]))
     cells = {name: _read_feature(X, name, before.get(name), chosen) for name in names}
-    if features is None and not X.flat:
+    if features is None and not X.flat and not as_given:
         free = {n: column for n, column in cells.items() if n not in before and n not in chosen}
         spare = [name for name, column in free.items() if _are_row_numbers(X, name, column)]
-        spare += [] if as_given else _copies(free, y, sides.y, batch, len(names) - len(spare))
+        spare += _copies(free, y, sides.y, batch, len(names) - len(spare))
         X = X._replace(reserved=(*X.reserved, *spare))
         cells = {name: column for name, column in cells.items() if name not in spare}
     if not (names := list(cells)):
@@ -91,7 +93,15 @@ def read_table(
     ):
         raise NoRowsError(f"No rows are left: X has no values in {listing(blank)}.")
     counts = count_levels(cells, sides)
-    found = [_describe(name, cells[name], counts.get(name), chosen, batch) for name in names]
+    found = [_describe(name, cells[name], counts.get(name), chosen) for name in names]
+    for column in found:
+        if column.kind != "labels" or column.origin == "option":
+            continue
+        by_name = counts[column.name].by_name
+        if batch:
+            mistakes.check_batch(column, by_name, before.get(column.name))
+        else:
+            mistakes.check_whole(column, by_name.total(), by_name)
     if before:
         found = [levels.unite_column(before[column.name], column) for column in found]
     # A category without a level is in no row that is present. The core will say why.
@@ -202,7 +212,16 @@ def _are_row_numbers(X: Table, name: str, cells: Cells) -> bool:
     if not isinstance(cells, Measured) or cells.kind != "numbers":
         return cells.blank
     codes, values, *_ = as_coded(cells)
-    return len(values) == (codes >= 0).sum() and bool((values == values.round()).all())
+    if not (values == values.round()).all():
+        return False
+    distinct = len(values) == (codes >= 0).sum()
+    # Any one batch of such a file may hold only distinct numbers, and so leave them out.
+    if not distinct and (np.diff(codes) > 0).mean() > _MOSTLY_RISING:
+        raise bad_value(
+            f"Column {name!r} has no name in its file, and looks like the row numbers of several "
+            f"tables joined. Drop it, or name the columns to use in features."
+        )
+    return bool(distinct)
 
 
 def _copies(cells: Mapping[str, Cells], y: Any, read: Any, batch: bool, width: int) -> list[str]:
@@ -269,7 +288,6 @@ def _describe(
     cells: Cells,
     tally: LevelCounts | None,
     chosen: Mapping[str, tuple[Level, ...] | None],
-    batch: bool,
 ) -> Column:
     if isinstance(cells, Measured):
         return Column(name, cells.kind)
@@ -277,15 +295,10 @@ def _describe(
         return Column(name, "labels", listed, declared=listed, origin="option")
     assert tally is not None
     declared = tuple(cells.values) if cells.declared else ()
-    column = Column(
+    return Column(
         name,
         "labels",
         tuple(compress(cells.values, tally.counts)),
         declared=() if declared == levels.in_order(declared) else declared,
         origin="option" if name in chosen else "type" if cells.categorical else "text",
     )
-    if batch:
-        mistakes.check_batch(column, tally.by_name)
-    else:
-        mistakes.check_whole(column, tally.by_name.total(), tally.by_name)
-    return column

@@ -201,7 +201,8 @@ class Fit:
         kind : {"prediction", "confidence"}, default "prediction"
             For a new observation, or for the mean.
         weights : array_like of shape (m,) or a column name, optional
-            The precision weights of the new observations, one by default.
+            The precision weights of the new observations, one by default. The mean does not
+            depend on them.
 
         Returns
         -------

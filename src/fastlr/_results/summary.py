@@ -236,6 +236,8 @@ def _notes(uncertainty: Uncertainty, names: NDArray[np.object_], lacks_f: bool) 
         notes.append("A constant target has no R².")
     if solution.is_exact:
         notes.append("The fit is exact to within rounding, so the tests mean nothing.")
+    elif solution.rank + solution.intercept == solution.centred:
+        notes.append("No F test: the model holds nothing but a constant.")
     elif lacks_f:
         notes.append("No F test: the robust covariance does not cover all the slopes at once.")
     return notes
