@@ -131,6 +131,10 @@ enum {
  * cost of two digits. */
 #define FLR_MILD_CENTRE 64
 
+/* Centring the gram of the rows afterwards costs a digit when the squares of the terms' means add
+ * up to this many times their variances. Counts and indicators stay far below it. */
+#define FLR_MILD_ROW_OFFSETS 8
+
 /* An SVD errs by the rounding of its largest value, so it vouches only for those this close to it.
  */
 #define FLR_SVD_REACH 1e-7

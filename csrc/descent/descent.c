@@ -264,20 +264,48 @@ static flr_status descend_target(descent_job *job, ptrdiff_t target) {
     return record_trajectory(job, start, &job->descent->trajectories[target]);
 }
 
-/* Without an intercept: whether the terms span a constant. Most miss it by far, which shows as soon
+static bool has_constant_term(const flr_columns *columns) {
+    bool found = false;
+    for (ptrdiff_t c = 0; c < columns->design->model.terms; c++)
+        found |= columns->deviations[c] == 0 && columns->spreads[c] > 0;
+    return found;
+}
+
+/* Whether every row that is present has a term that is not zero. */
+static flr_status has_no_empty_row(const descent_job *job, bool *none) {
+    flr_design terms = flr_terms_alone(job->design);
+    double *vector = FLR_ZEROS(job->context, double, terms.model.terms + 1);
+    double *products = FLR_TAKE(job->context, double, terms.rows);
+    FLR_TRY(job->context->status);
+    for (ptrdiff_t c = 0; c < terms.model.terms; c++)
+        vector[c] = flr_random((uint64_t)c);
+    FLR_TRY(flr_sweep_rows(job->context, &terms, &job->columns.basis,
+                           &(flr_sweep){1, FLR_DOUBLE, vector, .products.hi = products}));
+    ptrdiff_t filled = 0;
+    for (ptrdiff_t r = 0; r < terms.rows; r++)
+        filled += products[r] != 0;
+    *none = filled == job->columns.summary.rows;
+    return FLR_OK;
+}
+
+/* Without an intercept: whether the terms span a constant. Sparse rows that are far fewer than the
+ * terms are taken to, unless one is empty. Most other designs miss it by far, which shows as soon
  * as descent towards it has all but stopped. */
 static flr_status find_constant(descent_job *job, bool *spanned) {
-    if (job->direct.theta) {
-        *spanned = job->direct.centred;
+    *spanned = job->direct.theta ? job->direct.centred : has_constant_term(&job->columns);
+    if (*spanned || job->direct.theta)
         return FLR_OK;
-    }
+    if (flr_walked_kinds(job->design) && 2 * job->columns.summary.rows <= job->design->model.terms)
+        return has_no_empty_row(job, spanned);
     flr_quadratic quadratic;
     flr_run_state run;
     FLR_TRY(flr_start_quadratic(job->context, &job->columns, 0, &quadratic));
     FLR_TRY(flr_new_run(&quadratic, &run));
     flr_aim(&quadratic, FLR_AIM_AT_ONE);
-    ptrdiff_t limit =
-        FLR_NARROW_DESCENT + (job->options->learning_rate ? 0 : job->descent->trajectories->steps);
+    /* It has no ridge to shorten its way. */
+    ptrdiff_t limit = job->options->learning_rate
+                          ? FLR_NARROW_DESCENT
+                          : FLR_CHEAP_DIRECT + 4 * job->descent->trajectories->steps;
     flr_reset_run(&run, &(flr_descent_options){.max_iter = limit});
     run.cost_goal = FLR_CONSTANT_SHARE / 2;
     run.relative_goal = FLR_LEAST_SLACK;

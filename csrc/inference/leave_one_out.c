@@ -211,7 +211,9 @@ static bool hold_out_lone_row(const spectral_job *job, ptrdiff_t row, ptrdiff_t 
         pulls[j] = left[j] * ratio * ratio;
     }
     double slack = flr_dot(kernels, left, pulls, count);
-    if (!(slack > job->whitener.error / FLR_MOST_CONTRACTION))
+    /* The errors are relative to the heaviest row, and a light one's residual to itself. */
+    double lightness = fmin(1, 2 * self->roots[row] * self->solutions->basis.root_scale);
+    if (!(slack * lightness > job->whitener.error / FLR_MOST_CONTRACTION))
         return false;
     for (ptrdiff_t t = 0; t < self->targets; t++)
         record(self, ridge, row, t,

@@ -79,7 +79,7 @@ static void shrink(const projection *job, ptrdiff_t first, strip *s) {
     }
     for (ptrdiff_t t = 0; t < count; t++)
         s->shrinking[t] =
-            FLR_FLOAT64_NOISE * job->spectrum[0] * extra[t] * reach[t] * sqrt(squares[t]);
+            2 * FLR_FLOAT64_NOISE * job->spectrum[0] * extra[t] * reach[t] * sqrt(squares[t]);
 }
 
 static void multiply_strip(const projection *job, ptrdiff_t first, strip *s) {
@@ -112,14 +112,21 @@ static double error_square(const projection *job, const strip *s, ptrdiff_t t) {
            model->of_whitened * model->of_whitened * s->explained[t];
 }
 
+/* Its square alone may have underflowed. */
+static bool is_zero(const strip *s, ptrdiff_t t) {
+    bool zero = true;
+    for (ptrdiff_t i = 0; i < s->sums.rows; i++)
+        zero &= flr_row(&s->sums, i)[t] == 0;
+    return zero;
+}
+
 static bool has_its_digits(const projection *job, const strip *s, ptrdiff_t t) {
     const flr_projector *self = job->projector;
     double square = s->squares[t],
            spread = square - self->design->model.intercept * s->along[t] * s->along[t];
     double error =
         error_square(job, s, t) * job->map_gain * job->map_gain + s->shrinking[t] * s->shrinking[t];
-    bool in_range =
-        square < 0x1p600 && (square > 0x1p-600 || (square == 0 && s->explained[t] == 0));
+    bool in_range = square < 0x1p600 && (square > 0x1p-600 || is_zero(s, t));
     return in_range && error <= self->request->tolerance * self->request->tolerance *
                                     (spread > s->largest[t] ? spread : s->largest[t]);
 }

@@ -38,7 +38,8 @@ static flr_status spread_rounding(flr_rows *self, double bound, double typical) 
 
 /* ---- Two ways to scale the terms ---- */
 
-/* Gives FLR_NEEDS_PRECISION for bad cells, and for sizes whose squares may leave float64. */
+/* Gives FLR_NEEDS_PRECISION for bad cells, for sizes whose squares may leave float64, and for large
+ * means in terms that cannot be centred here. */
 static flr_status take_as_given(flr_rows *self) {
     flr_context *context = self->context;
     const flr_design *design = &self->terms;
@@ -46,7 +47,8 @@ static flr_status take_as_given(flr_rows *self) {
     flr_summary summary;
     FLR_TRY(flr_plain_basis(context, model, &self->basis));
     FLR_TRY(flr_summarize(context, design, &self->basis, &summary));
-    double coarsest = 0, raw = 0, widest = 0, root_weight = sqrt(summary.weight);
+    double coarsest = 0, raw = 0, offsets = 0, spreads = 0, widest = 0,
+           root_weight = sqrt(summary.weight);
     for (const flr_block *block = design->blocks;
          block < design->blocks + design->block_count && block->first_variable < model->features;
          block++) {
@@ -68,11 +70,14 @@ static flr_status take_as_given(flr_rows *self) {
         self->widths[c] = root_weight * (centred > 0x1p-40 * square ? sqrt(centred) : reach);
         widest = self->widths[c] > widest ? self->widths[c] : widest;
         raw += square;
+        spreads += self->widths[c] * self->widths[c];
+        if (model->intercept && (flr_is_polynomial(model) || self->basis.centre[c] == 0))
+            offsets += summary.weight * summary.mean[c] * summary.mean[c];
         self->gains[c] = 1;
     }
     self->widest = widest;
     if (!(0x1p-100 < widest && raw < 0x1p200 && 0x1p-100 < summary.weight &&
-          summary.weight < 0x1p100))
+          summary.weight < 0x1p100 && offsets <= FLR_MILD_ROW_OFFSETS * spreads))
         return FLR_NEEDS_PRECISION;
     FLR_TRY(weigh_rows(self));
     double rounding = coarsest * sqrt(raw) / 2;

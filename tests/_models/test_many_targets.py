@@ -216,3 +216,10 @@ def test_a_stream_grows_linearly_with_its_targets():
     stream = fastlr.Accumulator().update(X[:9], Y[:9]).update(X[9:], Y[9:])
     assert len(pickle.dumps(stream)) < 120 * Y.shape[1]
     assert_allclose(stream.solve().theta, fastlr.fit(X, Y).theta, rtol=0, atol=1e-11)
+
+
+def test_targets_whose_squares_underflow_keep_their_statistics(series):
+    X, Y = series
+    tiny, usual = fastlr.fit(X, Y[:, :60] * 1e-170), fastlr.fit(X, Y[:, :60])
+    assert_allclose(tiny.r2, usual.r2, rtol=1e-9)
+    assert_allclose(tiny.stderr * 1e170, usual.stderr, rtol=1e-9)

@@ -27,7 +27,7 @@ _FLOAT64 = np.dtype(np.float64)
 
 
 def read(X: Any, spec: Spec, as_given: bool = False) -> Design:
-    """The design for a fit. With `as_given`, row numbers and a copy of y stay among the features."""
+    """The design for a fit. With `as_given`, row numbers and a copy of y stay as features."""
     if (design := view_plain_arrays(X, spec)) is not None:
         return design
     if spec.features is None and spec.categories is None and _all_arrays(X, spec):

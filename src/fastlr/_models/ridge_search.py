@@ -10,7 +10,7 @@ import numpy as np
 from fastlr._data.arrays import is_tabular
 from fastlr._data.reading import read
 from fastlr._data.spec import read_ridges, read_spec
-from fastlr._fastlr import leave_one_out
+from fastlr._fastlr import fit_design, leave_one_out
 from fastlr._inference.diagnosis import warn_of_rank
 from fastlr._models import folds
 from fastlr._options import read_count, read_flag
@@ -19,6 +19,8 @@ from fastlr._results.search import RidgeSearch
 from fastlr._types import Floats
 
 _LARGEST_SEARCH = 10_000
+# The moments alone give too few digits of the residual of a closer fit.
+_TOO_CLOSE = 1 - 1e-6
 
 
 def ridge_cv(
@@ -97,7 +99,8 @@ def ridge_cv(
     # The errors are root mean squares so far, because their squares may leave float64.
     best = int(np.square(errors / (errors.max() or 1)).sum(axis=1).argmin())
     ridge, thetas = float(ridges[best]), np.array([solution.theta.T for solution in path])
-    warn_of_rank(path[best], ridge)
+    chosen = fit_design(design, ridge) if (path[best].r2 > _TOO_CLOSE).any() else path[best]
+    warn_of_rank(chosen, ridge)
 
     def shown(values: Floats, power: int = 1) -> Floats:
         with np.errstate(over="ignore"):
@@ -107,7 +110,7 @@ def ridge_cv(
     errors = shown(errors, 2)
     return RidgeSearch(
         ridge=ridge,
-        fit=Fit(path[best], design.single_target, design.drop_missing, ridge),
+        fit=Fit(chosen, design.single_target, design.drop_missing, ridge),
         ridges=ridges,
         errors=errors if design.single_target else errors.mean(axis=1),
         target_errors=errors,
