@@ -232,7 +232,9 @@ def test_a_resumed_stream_does_not_take_old_levels_for_lone_ones():
 def test_bins_and_periods_in_arrow_dictionaries():
     months = pd.Categorical(pd.PeriodIndex(cycle("2020-01", "2020-02"), freq="M"))
     frame = pd.DataFrame({"bin": pd.cut(i, [0, 9, 20, 60]), "p": months, "y": y})
-    model, expected = (fastlr.fit(t, "y", missing="drop") for t in (pa.table(frame), frame))
+    periods = pa.DictionaryArray.from_arrays(months.codes, pa.array(months.categories.array))
+    table = pa.table(frame.drop(columns="p")).add_column(1, "p", periods)
+    model, expected = (fastlr.fit(t, "y", missing="drop") for t in (table, frame))
     assert model.names == expected.names
     assert_same(model, expected)
 
@@ -278,7 +280,7 @@ def test_an_infinite_date(kind, sign):
 
 
 def test_duckdb_intervals():
-    query = "select if(n = 3, null, to_days(n * {}) + to_seconds(n)) t, n y from range(9) r(n)"
+    query = "select if(n = 3, null, to_days((n * {})::int) + to_seconds(n)) t, n y from range(9) r(n)"
     for days in 1, 100_000:
         for fit in fastlr.fit, fastlr.fit_batches:
             model = fit(duckdb.sql(query.format(days)), "y", missing="drop")
@@ -288,7 +290,7 @@ def test_duckdb_intervals():
     assert fastlr.fit(nanoseconds[2:], [1, 2, 3]).theta == pytest.approx([-1, 1e9])
     assert model.predict(nanoseconds[:0]).shape == (0,)
     with pytest.raises(TypeError, match=r"Column 't' .* row 1 has months"):
-        fastlr.fit(duckdb.sql("select to_months(n) t, n y from range(9) r(n)"), "y")
+        fastlr.fit(duckdb.sql("select to_months(n::int) t, n y from range(9) r(n)"), "y")
 
 
 @pytest.mark.parametrize("values", [a.round(), cycle("u", "u", "v", None)])

@@ -175,7 +175,9 @@ def test_names_are_identifiers_when_most_rows_are_alone(outcomes, suffix):
 )
 def test_periods_and_intervals(outcomes, labels):
     frame = sample(p=labels)
-    found = outcomes(frame, "parquet", without="duckdb", missing="drop")  # which drops the type
+    # DuckDB drops the type, and Polars cannot read the file unless it has extension types.
+    without = ("duckdb",) if hasattr(pl, "Extension") else ("duckdb", "polars")
+    found = outcomes(frame, "parquet", without=without, missing="drop")
     assert_all_are(found, fastlr.fit(frame, "y", missing="drop"))
 
 

@@ -129,6 +129,7 @@ def word_counts(
     size = m * words
     places = rng.integers(m, size=size, dtype=np.int32), _zipf(n, size, rng)
     X = csr_array((np.ones(size), places), shape=(m, n))
+    X.sum_duplicates()
     return RidgeProblem(X, _targets(X, 1, rng), ridge)
 
 
