@@ -58,6 +58,10 @@ enum {
      * condition number, and fixed ones as many for each unit of its square. */
     FLR_MOST_CONJUGATE_STEPS = 100000,
     FLR_MOST_FIXED_STEPS = 1000000,
+    /* Up to this width, a vector of small problems stays in the first two levels of cache. */
+    FLR_WIDEST_IN_LANES = 40,
+    /* A longer group spends its time on the sums, which a lane that fails would have wasted. */
+    FLR_LONGEST_IN_LANES = 500,
     /* Up to this many rows, fitting a hard window afresh is quicker than merging moments. */
     FLR_SHORT_WINDOW = 512,
 };

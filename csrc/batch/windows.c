@@ -15,6 +15,7 @@ typedef struct {
     flr_window window;
     const flr_request *request;
     flr_fits *fits;
+    flr_queue *queue; /* NULL if the model does not suit lanes */
 } roller;
 
 static ptrdiff_t start_of(const roller *self, ptrdiff_t end) {
@@ -75,10 +76,26 @@ static void read_rows(flr_reader *reader, ptrdiff_t begin, ptrdiff_t end) {
         flr_pack_rows(reader, begin, 0, flr_width(&reader->packer.design->model));
 }
 
-/* Solve the windows that float64 sums serve for, and mark them. */
+static flr_status solve_sums(const roller *self, ptrdiff_t end, const flr_moments *window,
+                             bool *solved) {
+    flr_mark mark = flr_set_mark(self->context);
+    flr_solution solution;
+    flr_status status = flr_suits_basis(window)
+                            ? flr_solve_moments(self->context, window, self->request, &solution)
+                            : FLR_NEEDS_PRECISION;
+    *solved = status != FLR_NEEDS_PRECISION;
+    if (*solved)
+        FLR_TRY(store(self, end, status, &solution));
+    flr_release(self->context, mark);
+    return FLR_OK;
+}
+
+/* Solve the windows that float64 sums serve for, and mark them. Without a queue, each that is not
+ * yet marked goes to the general solver. */
 static flr_status run_sums(const roller *self, flr_range ends, const flr_moments *core,
-                           bool *solved) {
+                           flr_queue *queue, bool *solved) {
     flr_context *context = self->context;
+    flr_mark mark = flr_set_mark(context);
     ptrdiff_t width = core->gram.size, cells = width * width, first = start_of(self, ends.begin);
     flr_range shared = core_of(self, ends);
     ptrdiff_t before = shared.begin - first;
@@ -102,7 +119,6 @@ static flr_status run_sums(const roller *self, flr_range ends, const flr_moments
     read_rows(reader, shared.end, ends.end);
     flr_moments window = *core;
     window.gram = (flr_gram){{sums, NULL}, width, width, FLR_DOUBLE, FLR_RUNNING_NOISE};
-    flr_mark mark = flr_set_mark(context);
     for (ptrdiff_t end = ends.begin, rows = core->rows; end < ends.end; end++) {
         if (end >= shared.end)
             rows += add_row(reader, end - shared.end, prefix, prefix, z);
@@ -110,15 +126,15 @@ static flr_status run_sums(const roller *self, flr_range ends, const flr_moments
         for (ptrdiff_t cell = 0; cell < cells; cell++)
             sums[cell] = suffixes[r * cells + cell] + prefix[cell];
         window.rows = rows + suffix_rows[r];
-        flr_solution solution;
-        flr_status status = flr_suits_basis(&window)
-                                ? flr_solve_moments(context, &window, self->request, &solution)
-                                : FLR_NEEDS_PRECISION;
-        solved[end - ends.begin] = status != FLR_NEEDS_PRECISION;
-        if (status != FLR_NEEDS_PRECISION)
-            FLR_TRY(store(self, end, status, &solution));
-        flr_release(context, mark);
+        bool *own = &solved[end - ends.begin];
+        if (queue && window.rows >= self->window.least_rows)
+            flr_enqueue(queue, &window, index_of(self, end), own);
+        else if (!queue && !*own)
+            FLR_TRY(solve_sums(self, end, &window, own));
     }
+    if (queue)
+        flr_flush(queue);
+    flr_release(context, mark);
     return FLR_OK;
 }
 
@@ -172,10 +188,10 @@ static flr_status roll(const roller *self, flr_range ends, flr_moments core, flr
     bool marks[FLR_MOST_ROWS] = {false};
     if (!solved && count <= longest_run(&self->series.model) && (core.rows || count == 1)) {
         solved = marks;
-        flr_mark before_sums = flr_set_mark(context);
-        if (core.rows && !flr_is_polynomial(&core.model))
-            FLR_TRY(run_sums(self, ends, &core, solved));
-        flr_release(context, before_sums);
+        if (core.rows && self->queue)
+            FLR_TRY(run_sums(self, ends, &core, self->queue, solved));
+        if (core.rows && !flr_is_polynomial(&core.model) && memchr(solved, false, (size_t)count))
+            FLR_TRY(run_sums(self, ends, &core, NULL, solved));
     }
     if (solved && longest <= FLR_SHORT_WINDOW) {
         FLR_TRY(fit_afresh(self, ends, solved));
@@ -222,10 +238,14 @@ static flr_status roll_task(flr_context *context, void *argument, ptrdiff_t task
         ptrdiff_t middle = (s + beyond) / 2;
         *(job->starts[middle] <= begin ? &s : &beyond) = middle;
     }
+    flr_queue room, *queue = flr_suits_lanes(job->design) ? &room : NULL;
+    if (queue)
+        FLR_TRY(flr_start_queue(context, job->design, &job->request, job->fits, queue));
     for (; s < job->series && job->starts[s] < end; s++) {
         ptrdiff_t start = job->starts[s], rows = job->starts[s + 1] - start;
-        roller self = {context, flr_row_range(job->design, start, rows), job->window, &job->request,
-                       job->fits};
+        roller self = {context,     flr_row_range(job->design, start, rows),
+                       job->window, &job->request,
+                       job->fits,   queue};
         FLR_TRY(
             roll_series(&self, (flr_range){flr_max(0, begin - start), flr_min(rows, end - start)}));
     }

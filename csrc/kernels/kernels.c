@@ -8,6 +8,7 @@
 #include "products.h"
 #include "tile.h"
 #include "matrices.h"
+#include "lanes.h"
 /* clang-format on */
 
 /* Several streams at once draw more from memory than one does. */
@@ -71,6 +72,7 @@ const flr_kernels TABLE(FLR_ISA) = {
     .forward = forward,
     .backward = backward,
     .square = square,
+    .fit_lanes = fit_lanes,
     .read_all = read_all,
     .spin = spin,
 };

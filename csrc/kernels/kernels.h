@@ -56,6 +56,21 @@ static inline ptrdiff_t flr_pack_scratch(const flr_model *model, ptrdiff_t lanes
     return 2 * rows * (lanes + (model->factors ? 2 * model->features : 0));
 }
 
+enum { FLR_MOST_LANES = 8 };
+
+/* Small linear problems side by side. Every array has a whole vector in place of each value. */
+typedef struct {
+    flr_model model;
+    double ridge, tolerance, condition_limit;
+    double *gram;         /* width x width, of which the lower triangle is set */
+    double *noise, *rows; /* of the gram */
+    double *scale, *centre, *epsilon, *root_scale; /* its basis */
+    double *theta, *stderrs;                       /* targets x (1 + terms) */
+    double *at_centre, *r2; /* per target; the first is its fit at the features' centres */
+    double *sound;          /* one where the results keep their promises, and else zero */
+    double *scratch;        /* (terms + 1) x (terms + 4) */
+} flr_lanes;
+
 typedef struct flr_kernels {
     const char *name;
     ptrdiff_t lanes, tile_columns;
@@ -150,6 +165,9 @@ typedef struct flr_kernels {
     void (*forward)(flr_vector lower, ptrdiff_t step, ptrdiff_t size, flr_vector x);
     void (*backward)(flr_vector lower, ptrdiff_t step, ptrdiff_t size, flr_vector x);
     void (*square)(const double *lower, ptrdiff_t step, ptrdiff_t size, double *x);
+
+    /* Fit the problem in each lane in float64, and bound its errors. */
+    void (*fit_lanes)(const flr_lanes *lanes);
 
     /* Probes of the machine: read an array; do a tile's arithmetic `count` times. */
     double (*read_all)(const double *values, ptrdiff_t count);

@@ -280,7 +280,9 @@ def test_an_infinite_date(kind, sign):
 
 
 def test_duckdb_intervals():
-    query = "select if(n = 3, null, to_days((n * {})::int) + to_seconds(n)) t, n y from range(9) r(n)"
+    query = (
+        "select if(n = 3, null, to_days((n * {})::int) + to_seconds(n)) t, n y from range(9) r(n)"
+    )
     for days in 1, 100_000:
         for fit in fastlr.fit, fastlr.fit_batches:
             model = fit(duckdb.sql(query.format(days)), "y", missing="drop")
