@@ -1,15 +1,12 @@
 # cython: language_level=3, auto_pickle=False, binding=False
-"""The one binding: buffers in, GIL released, status to exception. _fastlr.pyi documents it."""
+"""The one binding: arrays in, GIL released, status to exception. _fastlr.pyi documents it."""
 
-from cpython.buffer cimport (
-    PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBUF_RECORDS_RO, PyBUF_STRIDES, PyBuffer_Release,
-    PyBuffer_IsContiguous, PyObject_GetBuffer,
-)
 from cpython.bytes cimport PyBytes_AsString, PyBytes_FromStringAndSize
 from cpython.pythread cimport PyThread_get_thread_ident
+from cpython.ref cimport Py_INCREF
 from libc.math cimport isfinite, isinf
 from libc.stdlib cimport calloc, free
-from libc.string cimport memcpy, memset, strlen
+from libc.string cimport memcpy, memset
 
 import os
 import threading

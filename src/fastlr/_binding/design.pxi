@@ -205,40 +205,30 @@ cdef class Design:
 
 def view_plain_arrays(X, spec):
     """The short way for most calls. Whatever it leaves, such as any mistake, takes the long one."""
-    y, weights, labels, intercept, _, _, degree, missing, features, categories, _ = <tuple>spec
-    if not (type(X) is ndarray and type(y) is ndarray and weights is None and not labels
-            and features is None and categories is None and degree == 1):
+    y, weights, labels, intercept, _, _, degree, missing, features, categories, _ = tuple(spec)
+    if not (weights is None and not labels and features is None and categories is None and degree == 1):
         return None
     cdef Design design = Design.__new__(Design)
     cdef flr_block *terms = design.few
     cdef flr_block *targets = design.few + 1
-    cdef int dimensions = view_floats(X, terms) and view_floats(y, targets)
-    if not (dimensions and terms.rows == targets.rows and terms.rows and terms.variables and targets.variables):
+    if not (view_plain(X, terms) and view_plain(y, targets) and terms.rows == targets.rows):
         return None
     targets.first_variable = terms.variables
     design.c.model = flr_model(terms.variables, targets.variables, terms.variables, 1, NULL, intercept)
     design.c.block_count, design.c.rows = 2, terms.rows
     design.c.variables, design.c.drop_missing = terms.variables + targets.variables, missing == "drop"
-    design.owners, design.single_target, design.schema = (X, y), dimensions == 1, linear_schema(terms.variables)
+    design.owners, design.schema = (X, y), linear_schema(terms.variables)
+    design.single_target = PyArray_NDIM(<PyArrayObject *>y) == 1
     return design
 
 
-cdef int view_floats(array, flr_block *block) except -1:
-    """Returns the count of its dimensions, or zero unless it has one or two, of native floats."""
-    dtype = array.dtype
-    cdef bint is_double = dtype is FLOAT64 or (dtype is not FLOAT32 and dtype == FLOAT64)
-    if not (is_double or dtype is FLOAT32 or dtype == FLOAT32):
-        return 0
-    cdef Py_buffer buffer
-    PyObject_GetBuffer(array, &buffer, PyBUF_STRIDES)
-    cdef int dimensions = buffer.ndim if buffer.ndim <= 2 else 0
-    if dimensions:
-        block.values = flr_array(<const char *>buffer.buf, buffer.strides[0],
-                                 buffer.strides[1] if dimensions == 2 else 0,
-                                 FLR_FLOAT64 if is_double else FLR_FLOAT32)
-        block.rows, block.variables = buffer.shape[0], buffer.shape[1] if dimensions == 2 else 1
-    PyBuffer_Release(&buffer)
-    return dimensions
+cdef bint view_plain(array, flr_block *block) except -1:
+    """Whether it is a vector or a matrix of numbers, and not empty."""
+    if not (PyArray_CheckExact(array) and element_type(array) >= 0
+            and 1 <= PyArray_NDIM(<PyArrayObject *>array) <= 2):
+        return False
+    view_array(array, &block.values, &block.rows, &block.variables)
+    return block.rows > 0 and block.variables > 0
 
 
 cdef inline ptrdiff_t block_count(columns) except -1:

@@ -1,8 +1,5 @@
 # A solution and its factor: one block of memory, whose arrays are viewed only when asked for.
 
-cdef object frombuffer = np.frombuffer
-
-
 cdef class Solution:
     cdef flr_solution c
     cdef bytes memory
@@ -84,7 +81,7 @@ cdef class Solution:
     cdef object view(self, const double *start, ptrdiff_t count):
         if self.borrowed is not None:
             return self.borrowed[start - self.c.theta:][:count]
-        return frombuffer(self.memory, FLOAT64, count, <char *>start - PyBytes_AsString(self.memory))
+        return view_doubles(start, count, self.memory)
 
     cdef object order(self):
         cdef flr_triangle *triangle = &self.c.factor.triangle
@@ -173,7 +170,7 @@ cdef class Solution:
 
     def dependencies(self):
         cdef flr_triangle *triangle = &self.c.factor.triangle
-        members = empty((triangle.size - triangle.rank, self.c.model.terms + 1), np.bool_)
+        members = np.empty((triangle.size - triangle.rank, self.c.model.terms + 1), np.bool_)
         cdef void *out = elements(members, FLR_BOOL, members.size)
         cdef Call call
         begin(&call)

@@ -210,7 +210,7 @@ def fit_many(Design design not None, starts, double ridge, double condition_limi
     cdef flr_model *model = &design.c.model
     shape = count, model.targets, model.terms + 1
     arrays = ManyFits(empty(shape), empty(shape), empty((count, model.features)), empty(shape),
-                      empty(shape[:2]), empty(count, np.int64), empty(count, np.int64), 0)
+                      empty(shape[:2]), np.empty(count, np.int64), np.empty(count, np.int64), 0)
     cdef flr_fits fits = view_fits(arrays)
     fits.condition_limit = condition_limit
     cdef flr_window span

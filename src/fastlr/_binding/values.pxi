@@ -1,51 +1,89 @@
 # Arrays as C structures, and back. A view is valid for as long as the caller holds the object that
 # it came from.
 
-cdef object empty = np.empty
+# NumPy's own interface, because the buffer protocol takes longer than a tiny fit's arithmetic.
+cdef extern from "numpy/arrayobject.h":
+    ctypedef struct PyArrayObject:
+        pass
+    enum: NPY_BOOL, NPY_HALF, NPY_FLOAT, NPY_DOUBLE, NPY_LONGDOUBLE, NPY_ARRAY_WRITEABLE
+    int _import_array() except -1
+    bint PyArray_Check(object)
+    bint PyArray_CheckExact(object)
+    bint PyArray_ISCARRAY_RO(PyArrayObject *)
+    bint PyArray_ISNOTSWAPPED(PyArrayObject *)
+    bint PyArray_ISINTEGER(PyArrayObject *)
+    bint PyArray_ISSIGNED(PyArrayObject *)
+    int PyArray_TYPE(PyArrayObject *)
+    int PyArray_NDIM(PyArrayObject *)
+    char *PyArray_BYTES(PyArrayObject *)
+    Py_ssize_t PyArray_SIZE(PyArrayObject *)
+    Py_ssize_t PyArray_ITEMSIZE(PyArrayObject *)
+    Py_ssize_t PyArray_DIM(PyArrayObject *, int)
+    Py_ssize_t PyArray_STRIDE(PyArrayObject *, int)
+    object PyArray_SimpleNew(int, Py_ssize_t *, int)
+    object PyArray_SimpleNewFromData(int, Py_ssize_t *, int, void *)
+    void PyArray_CLEARFLAGS(PyArrayObject *, int)
+    int PyArray_SetBaseObject(PyArrayObject *, object) except -1  # steals the reference
+
+_import_array()
+
 cdef object ndarray = np.ndarray
-cdef object FLOAT64 = np.dtype(np.float64), FLOAT32 = np.dtype(np.float32)
+cdef object numpy_empty = np.empty
 
 
-cdef flr_type element_type(const Py_buffer *buffer) noexcept:
-    cdef char code = buffer.format[strlen(buffer.format) - 1]
-    cdef int size = 0 if buffer.itemsize == 1 else 1 if buffer.itemsize == 2 else 2 if buffer.itemsize == 4 else 3
-    if code == b"d":
-        return FLR_FLOAT64
-    if code == b"f":
-        return FLR_FLOAT32
-    if code == b"e":
-        return FLR_FLOAT16
-    if code == b"g":
-        return FLR_LONG_DOUBLE
-    if code == b"?":
-        return FLR_BOOL
-    return <flr_type>(<int>(FLR_INT8 if code >= b"a" else FLR_UINT8) + size)
+cdef object empty(shape):
+    if type(shape) is not int:
+        return numpy_empty(shape)
+    cdef Py_ssize_t length = shape
+    return PyArray_SimpleNew(1, &length, NPY_DOUBLE)
 
 
-cdef int view_array(array, flr_array *view, ptrdiff_t *rows, ptrdiff_t *columns) except -1:
-    cdef Py_buffer buffer
-    PyObject_GetBuffer(array, &buffer, PyBUF_RECORDS_RO)
-    view.data = <const char *>buffer.buf
-    view.type = element_type(&buffer)
-    view.row_step = buffer.strides[0]
-    view.column_step = buffer.strides[1] if buffer.ndim == 2 else 0
-    rows[0] = buffer.shape[0]
-    columns[0] = buffer.shape[1] if buffer.ndim == 2 else 1
-    PyBuffer_Release(&buffer)
+cdef object view_doubles(const double *values, Py_ssize_t count, owner):
+    """A vector that cannot be written to, and that keeps its owner alive."""
+    vector = PyArray_SimpleNewFromData(1, &count, NPY_DOUBLE, <void *>values)
+    PyArray_CLEARFLAGS(<PyArrayObject *>vector, NPY_ARRAY_WRITEABLE)
+    Py_INCREF(owner)
+    PyArray_SetBaseObject(<PyArrayObject *>vector, owner)
+    return vector
+
+
+cdef int element_type(given) noexcept:
+    """An flr_type, or -1 for anything but an array of real numbers in native byte order."""
+    cdef PyArrayObject *array = <PyArrayObject *>given
+    if not (PyArray_Check(given) and PyArray_ISNOTSWAPPED(array)):
+        return -1
+    cdef int number = PyArray_TYPE(array), size = PyArray_ITEMSIZE(array)
+    if PyArray_ISINTEGER(array):
+        return <int>(FLR_INT8 if PyArray_ISSIGNED(array) else FLR_UINT8) + min(size // 2, 3)
+    return (FLR_FLOAT64 if number == NPY_DOUBLE else FLR_FLOAT32 if number == NPY_FLOAT
+            else FLR_FLOAT16 if number == NPY_HALF else FLR_LONG_DOUBLE if number == NPY_LONGDOUBLE
+            else FLR_BOOL if number == NPY_BOOL else -1)
+
+
+cdef int view_array(given, flr_array *view, ptrdiff_t *rows, ptrdiff_t *columns) except -1:
+    cdef PyArrayObject *array = <PyArrayObject *>given
+    cdef int kind = element_type(given)
+    if kind < 0 or not 1 <= PyArray_NDIM(array) <= 2:
+        raise TypeError("Expected a vector or a matrix of real numbers in native byte order.")
+    view.data, view.type = PyArray_BYTES(array), <flr_type>kind
+    rows[0] = PyArray_DIM(array, 0)
+    columns[0] = PyArray_DIM(array, 1) if PyArray_NDIM(array) == 2 else 1
+    # The stride of an axis of length one may be anything.
+    view.column_step = (PyArray_STRIDE(array, 1) if columns[0] > 1
+                        else PyArray_ITEMSIZE(array) * (PyArray_NDIM(array) - 1))
+    view.row_step = PyArray_STRIDE(array, 0) if rows[0] > 1 else columns[0] * PyArray_ITEMSIZE(array)
     return 0
+
+
+cdef inline bint is_contiguous(array, flr_type wanted) noexcept:
+    return element_type(array) == <int>wanted and PyArray_ISCARRAY_RO(<PyArrayObject *>array)
 
 
 cdef void *elements(array, flr_type wanted, ptrdiff_t count) except? NULL:
     """The memory of a contiguous array, which must hold `count` values of the type."""
-    cdef Py_buffer buffer
-    PyObject_GetBuffer(array, &buffer, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT)
-    cdef void *memory = buffer.buf
-    cdef bint fits = (element_type(&buffer) == wanted and buffer.len == count * buffer.itemsize
-                      and buffer.format[0] not in b"<>!" and <size_t>memory % buffer.itemsize == 0)
-    PyBuffer_Release(&buffer)
-    if not fits:
+    if not (is_contiguous(array, wanted) and PyArray_SIZE(<PyArrayObject *>array) == count):
         raise ValueError(f"Expected {count} aligned values, got {array.dtype} of shape {array.shape}.")
-    return memory
+    return PyArray_BYTES(<PyArrayObject *>array)
 
 
 cdef inline double *doubles(array, ptrdiff_t count) except? NULL:
@@ -53,16 +91,13 @@ cdef inline double *doubles(array, ptrdiff_t count) except? NULL:
 
 
 def are_finite_doubles(array):
-    if array.dtype != FLOAT64:
+    if not is_contiguous(array, FLR_FLOAT64):
         return False
-    cdef Py_buffer buffer
-    PyObject_GetBuffer(array, &buffer, PyBUF_STRIDES)
-    cdef const double *values = <const double *>buffer.buf
-    cdef bint good = PyBuffer_IsContiguous(&buffer, b"C") and <size_t>values % sizeof(double) == 0
+    cdef const double *values = <const double *>PyArray_BYTES(<PyArrayObject *>array)
+    cdef bint good = True
     cdef ptrdiff_t i
-    for i in range(buffer.len // 8 if good else 0):
+    for i in range(PyArray_SIZE(<PyArrayObject *>array)):
         good &= isfinite(values[i])
-    PyBuffer_Release(&buffer)
     return good
 
 
@@ -76,11 +111,9 @@ cdef inline int64_t *integers(array, ptrdiff_t count) except? NULL:
 
 cdef object copy_doubles(const double *values, shape):
     array = empty(shape)
-    cdef Py_buffer buffer
-    PyObject_GetBuffer(array, &buffer, PyBUF_C_CONTIGUOUS)
-    if buffer.len:
-        memcpy(buffer.buf, values, buffer.len)
-    PyBuffer_Release(&buffer)
+    cdef Py_ssize_t count = PyArray_SIZE(<PyArrayObject *>array)
+    if count:
+        memcpy(PyArray_BYTES(<PyArrayObject *>array), values, count * sizeof(double))
     return array
 
 
