@@ -49,10 +49,14 @@ static flr_status summarize_about_means(flr_context *context, const flr_columns 
 static flr_status summarize_data(flr_context *context, bool centred_powers, bool with_gram,
                                  flr_columns *self) {
     const flr_design *design = self->design;
-    FLR_TRY(flr_survey(context, design, &self->basis));
-    if (flr_is_polynomial(&design->model) && !centred_powers)
-        uncentre(&self->basis, design->model.features);
-    FLR_TRY(flr_summarize(context, design, &self->basis, &self->summary));
+    if (flr_is_polynomial(&design->model)) {
+        FLR_TRY(flr_survey(context, design, &self->basis));
+        if (!centred_powers)
+            uncentre(&self->basis, design->model.features);
+        FLR_TRY(flr_summarize(context, design, &self->basis, &self->summary));
+    } else {
+        FLR_TRY(flr_survey_and_summarize(context, design, &self->basis, &self->summary));
+    }
     flr_summary about_means = self->summary;
     if (!design->model.intercept)
         FLR_TRY(summarize_about_means(context, self, &about_means));

@@ -40,12 +40,13 @@ typedef struct {
     ptrdiff_t length; /* of a point */
     double *norms, *means;
     double *gains; /* the reciprocals of the norms, or zero where a term has no say in the fit */
-    double *penalties; /* zero without a ridge */
-    bool *crushed;     /* by a penalty that leaves nothing of the coefficient */
-    double *blur;      /* how far each slope is uncertain, by the rounding of the data */
-    /* If `scaled`, a step s on the scaled features moves a point by stretch * s, and its intercept
-     * by lean . s as well. */
-    bool scaled;
+    bool penalized;
+    double *penalties, *penalty_roots; /* zero without a ridge */
+    bool *crushed;                     /* by a penalty that leaves nothing of the coefficient */
+    double *blur; /* how far each slope is uncertain, by the rounding of the data */
+    /* If `scaled`, a step s on the scaled features moves a point by stretch * s, and if it `leans`
+     * its intercept by lean . s as well. */
+    bool scaled, leans;
     double *stretch, *lean;
 
     ptrdiff_t aim;

@@ -17,6 +17,7 @@ static void place_term(const flr_quadratic *self, ptrdiff_t c, double ridge_root
     self->norms[c] = norm = norm ? norm : 1;
     self->gains[c] = live / norm;
     self->penalties[c] = penalty / norm / norm;
+    self->penalty_roots[c] = sqrt(self->penalties[c]);
     self->means[c] = model->intercept ? columns->summary.mean[c] : 0;
     self->blur[c] = fmax(columns->roundings[c] * self->gains[c], DATA_SLOPE);
 }
@@ -25,9 +26,11 @@ flr_status flr_start_quadratic(flr_context *context, const flr_columns *columns,
                                flr_quadratic *self) {
     const flr_model *model = &columns->design->model;
     ptrdiff_t length = model->terms + 1;
-    *self = (flr_quadratic){context, columns, length, .crushed = FLR_ZEROS(context, bool, length)};
-    double **arrays[] = {&self->norms,   &self->means, &self->gains,  &self->penalties, &self->blur,
-                         &self->stretch, &self->lean,  &self->vector, &self->sums};
+    *self = (flr_quadratic){context, columns, length, .penalized = ridge > 0,
+                            .crushed = FLR_ZEROS(context, bool, length)};
+    double **arrays[] = {&self->norms,  &self->means,         &self->gains,   &self->penalties,
+                         &self->blur,   &self->penalty_roots, &self->stretch, &self->lean,
+                         &self->vector, &self->sums};
     for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++)
         *arrays[i] = FLR_ZEROS(context, double, length + 1);
     self->design = flr_target_range(columns->design, 0, 1);
@@ -72,7 +75,7 @@ void flr_scale_features(flr_quadratic *self, flr_feature_scaling scaling) {
         self->lean[c] = self->crushed[c] ? 0 : (self->means[c] - shift) / divisor;
     }
     self->stretch[self->length - 1] = self->columns->design->model.intercept;
-    self->scaled = true;
+    self->scaled = self->leans = true;
 }
 
 /* In the user's units, all directions outside the span of the rows have one eigenvalue, the ridge.
@@ -88,36 +91,49 @@ void flr_scale_for_few_rows(flr_quadratic *self) {
          octave--)
         heavier += counts[octave];
     double share = flr_power_of_two((int)-octave, OCTAVES);
-    for (ptrdiff_t c = 0; c < terms; c++) {
+    for (ptrdiff_t c = 0; c < terms; c++)
         self->stretch[c] = self->penalties[c] > share ? sqrt(share / self->penalties[c]) : 1;
-        self->lean[c] = 0;
-    }
     self->stretch[terms] = 1;
     self->scaled = true;
+    self->leans = false;
 }
 
 static double dot(const flr_quadratic *self, const double *a, const double *b) {
     return flr_dot(self->context->kernels, a, b, self->length);
 }
 
-void flr_scaled_gradient(const flr_quadratic *self, const double *gradient, double *scaled) {
-    double intercept = gradient[self->length - 1];
-    for (ptrdiff_t c = 0; c < self->length; c++)
-        scaled[c] =
-            self->scaled ? gradient[c] * self->stretch[c] + self->lean[c] * intercept : gradient[c];
+void flr_scaled_gradient(const flr_quadratic *self, const double *gradient,
+                         double *restrict scaled) {
+    ptrdiff_t length = self->length;
+    const double *stretch = self->stretch;
+    if (!self->scaled)
+        memcpy(scaled, gradient, (size_t)length * sizeof(double));
+    for (ptrdiff_t c = 0; self->scaled && c < length; c++)
+        scaled[c] = gradient[c] * stretch[c];
+    if (self->scaled && self->leans)
+        flr_axpy(self->context->kernels, gradient[length - 1], self->lean, scaled, length);
 }
 
-void flr_scaled_step(const flr_quadratic *self, const double *step, double *move) {
-    double lean = self->scaled ? dot(self, self->lean, step) : 0;
+void flr_scaled_step(const flr_quadratic *self, const double *step, double *restrict move) {
+    ptrdiff_t length = self->length;
+    if (!self->scaled) {
+        memcpy(move, step, (size_t)length * sizeof(double));
+        return;
+    }
+    for (ptrdiff_t c = 0; c < length; c++)
+        move[c] = step[c] * self->stretch[c];
+    move[length - 1] += self->leans ? dot(self, self->lean, step) : 0;
+}
+
+static void write_relation(const flr_quadratic *self, const double *point, double *relation) {
     for (ptrdiff_t c = 0; c < self->length; c++)
-        move[c] = self->scaled ? step[c] * self->stretch[c] : step[c];
-    move[self->length - 1] += lean;
+        relation[c] = point[c] / self->norms[c];
+    if (self->design.model.intercept)
+        relation[self->length - 1] -= dot(self, self->means, relation);
 }
 
 void flr_point_to_relation(const flr_quadratic *self, double *values) {
-    for (ptrdiff_t c = 0; c < self->length; c++)
-        values[c] /= self->norms[c];
-    values[self->length - 1] -= dot(self, self->means, values);
+    write_relation(self, values, values);
 }
 
 void flr_relation_to_point(const flr_quadratic *self, double *values) {
@@ -128,18 +144,21 @@ void flr_relation_to_point(const flr_quadratic *self, double *values) {
         values[c] *= self->norms[c];
 }
 
+static double weighted_square(const flr_quadratic *self, const double *weights,
+                              const double *point) {
+    double square;
+    self->context->kernels->largest_product(weights, point, self->length, &square);
+    return square;
+}
+
 double flr_penalty_at(const flr_quadratic *self, const double *point) {
-    double total = 0;
-    for (ptrdiff_t c = 0; c < self->length; c++)
-        total += self->penalties[c] ? self->penalties[c] * point[c] * point[c] : 0;
-    return total;
+    return self->penalized ? weighted_square(self, self->penalty_roots, point) : 0;
 }
 
 /* Fill the vector over Z for a point, less its aim if `aimed`. */
 static void load_vector(const flr_quadratic *self, const double *point, bool aimed) {
     ptrdiff_t terms = self->length - 1;
-    memcpy(self->vector, point, (size_t)self->length * sizeof(double));
-    flr_point_to_relation(self, self->vector);
+    write_relation(self, point, self->vector);
     self->vector[terms + 1] = self->vector[terms] - (aimed && self->aim == FLR_AIM_AT_ONE);
     self->vector[terms] = aimed && self->aim >= 0 ? -1 : 0;
 }
@@ -202,10 +221,8 @@ flr_status flr_curve(const flr_quadratic *self, const double *direction, double 
 }
 
 bool flr_is_flat(const flr_quadratic *self, const double *direction, double curvature) {
-    double least = self->gram.size ? GRAM_SLOPE : 0, square = 0;
-    for (ptrdiff_t c = 0; c < self->length; c++) {
-        double rounding = direction[c] * (self->blur[c] > least ? self->blur[c] : least);
-        square += rounding * rounding;
-    }
-    return curvature <= square;
+    double blur = weighted_square(self, self->blur, direction);
+    return curvature <= (self->gram.size
+                             ? fmax(blur, GRAM_SLOPE * GRAM_SLOPE * dot(self, direction, direction))
+                             : blur);
 }

@@ -170,9 +170,12 @@ static flr_status take_step(flr_run_state *run, round_state *round, double squar
     const flr_quadratic *quadratic = run->quadratic;
     double rate = run->rules.learning_rate, turn = rate ? 0 : square / round->last_square,
            curvature;
-    flr_scaled_step(quadratic, round->scaled, round->uphill);
-    for (ptrdiff_t c = 0; c < quadratic->length; c++)
-        round->direction[c] = round->uphill[c] + (turn ? turn * round->direction[c] : 0);
+    double *direction = round->uphill; /* the two arrays change places */
+    flr_scaled_step(quadratic, round->scaled, direction);
+    if (turn)
+        add(run, turn, round->direction, direction);
+    round->uphill = round->direction;
+    round->direction = direction;
     FLR_TRY(flr_curve(quadratic, round->direction, round->product, &curvature));
     double slope = rate ? square : dot(run, run->gradient, round->direction);
     double length = rate ? rate : slope / curvature,

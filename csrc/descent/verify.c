@@ -87,9 +87,9 @@ void flr_scale_for_least_norm(flr_quadratic *quadratic, const flr_probe *probe) 
         bool member = c < terms && probe->null_vector[c];
         quadratic->stretch[c] =
             member ? exp2(log_stretch(quadratic, c) - sum / (double)members) : 1;
-        quadratic->lean[c] = 0;
     }
     quadratic->scaled = true;
+    quadratic->leans = false;
 }
 
 double flr_size_of_point(const flr_quadratic *quadratic, const double *point) {

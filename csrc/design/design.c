@@ -107,13 +107,3 @@ flr_status flr_split_design(flr_context *context, const flr_design *design, cons
         model->factors = renumber_factors(context, split);
     return context->status;
 }
-
-bool flr_centring_cancels(const flr_split *split, const flr_basis *basis) {
-    bool cancels = false;
-    for (ptrdiff_t b = 0; b < split->walked_count; b++) {
-        flr_range features = flr_variables_of(split->walked[b]);
-        for (ptrdiff_t c = features.begin; c < features.end; c++)
-            cancels |= fabs(basis->centre[c]) > FLR_MILD_CENTRE;
-    }
-    return cancels;
-}

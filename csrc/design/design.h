@@ -114,9 +114,6 @@ typedef struct {
 flr_status flr_split_design(flr_context *context, const flr_design *design, const flr_basis *basis,
                             flr_split *split);
 
-/* Walking leaves the centres to be taken off afterwards. Whether that would lose many digits. */
-bool flr_centring_cancels(const flr_split *split, const flr_basis *basis);
-
 /* Visit the entries of a walked block within these rows and features of the design. */
 FLR_INLINE void flr_walk_block(const flr_design *design, const flr_block *block, flr_range rows,
                                flr_range features, flr_visitor *visit, void *state) {

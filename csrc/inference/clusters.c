@@ -60,8 +60,9 @@ static void sum_part(void *argument, ptrdiff_t part, int worker) {
             places[r] = place_of(job, row + r);
         flr_turn_to(reader, row, count);
         for (ptrdiff_t c = 0; c < width; c += FLR_MOST_ROWS) {
-            flr_pack_rows(reader, row, c, flr_min(FLR_MOST_ROWS, width - c));
-            reader->kernels->scatter_rows(&reader->packed, places,
+            reader->packed.columns = flr_min(FLR_MOST_ROWS, width - c);
+            reader->kernels->pack(&reader->packer, row, c, &reader->packed);
+            reader->kernels->scatter_rows(&reader->packed, reader->roots.hi, places,
                                           flr_row(&job->packed, part * job->count) + c,
                                           job->packed.step);
         }

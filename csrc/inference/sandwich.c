@@ -203,8 +203,9 @@ static bool may_be_blind(const sandwich_job *job, ptrdiff_t target) {
 static flr_status count_clusters(const sandwich_job *job, const int64_t *labels, ptrdiff_t *count) {
     bool *used = FLR_ZEROS(job->context, bool, *count);
     FLR_TRY(job->context->status);
+    ptrdiff_t all = *count;
     *count = 0;
-    for (ptrdiff_t r = 0; r < job->design->rows; r++) {
+    for (ptrdiff_t r = 0; r < job->design->rows && *count < all; r++) {
         bool present = !job->roots || job->roots[r] != 0;
         *count += present && !used[labels[r]];
         used[labels[r]] |= present;

@@ -145,9 +145,9 @@ typedef struct flr_kernels {
      * lost. */
     void (*factor_upper)(double *cells, ptrdiff_t step, ptrdiff_t size, const double *floors);
 
-    /* Add each row to row places[r] of `sums`, unless that is negative. */
-    void (*scatter_rows)(const flr_packed *packed, const ptrdiff_t *places, double *sums,
-                         ptrdiff_t step);
+    /* Add each row times its factor to row places[r] of `sums`. A factor of zero skips the row. */
+    void (*scatter_rows)(const flr_packed *packed, const double *factors, const ptrdiff_t *places,
+                         double *sums, ptrdiff_t step);
 
     /* On vectors of any length. They are double-double if `b` is; `a` may be plain even so. */
     dd (*dot)(flr_vector a, flr_vector b, ptrdiff_t count);

@@ -309,14 +309,15 @@ static void factor_upper(double *cells, ptrdiff_t step, ptrdiff_t size, const do
     }
 }
 
-static void scatter_rows(const flr_packed *packed, const ptrdiff_t *places, double *sums,
-                         ptrdiff_t step) {
+static void scatter_rows(const flr_packed *packed, const double *factors, const ptrdiff_t *places,
+                         double *sums, ptrdiff_t step) {
     flr_packed p = *packed;
     for (ptrdiff_t r = 0; r < p.rows; r++) {
-        if (places[r] < 0)
+        if (factors[r] == 0)
             continue;
+        vec factor = vec_all(factors[r]);
         double *out = sums + places[r] * step;
         for (ptrdiff_t c = 0, at = r * LANES; c < p.columns; c += LANES, at += p.panel_step)
-            vec_store(out + c, vec_load(out + c) + vec_load(p.cells.hi + at));
+            vec_store(out + c, vec_fma(factor, vec_load(p.cells.hi + at), vec_load(out + c)));
     }
 }

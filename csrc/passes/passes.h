@@ -147,6 +147,14 @@ flr_parts flr_split_entries(const flr_context *context, const flr_split *split, 
 flr_status flr_summarize_entries(flr_context *context, const flr_split *split,
                                  const flr_basis *basis, flr_summary *summary);
 
+/* flr_survey, and the summary in that basis, for a design of degree one. */
+flr_status flr_survey_and_summarize(flr_context *context, const flr_design *design,
+                                    flr_basis *basis, flr_summary *summary);
+
+/* Walking leaves the centres to be taken off afterwards, which loses digits if one is large. */
+double flr_largest_walked_centre(const flr_kernels *kernels, const flr_split *split,
+                                 const flr_basis *basis);
+
 flr_status flr_sweep_entries(flr_context *context, const flr_design *design, const flr_basis *basis,
                              const flr_sweep *sweep);
 

@@ -91,7 +91,7 @@ flr_status flr_multiply_rows(flr_context *context, const flr_design *design, con
     all_packed.sparse_kinds = 0;
     products_job job = {context, pass, .basis = basis};
     FLR_TRY(flr_split_design(context, design, basis, &job.split));
-    if (flr_centring_cancels(&job.split, basis))
+    if (flr_largest_walked_centre(context->kernels, &job.split, basis) > FLR_MILD_CENTRE)
         FLR_TRY(flr_split_design(context, &all_packed, basis, &job.split));
     job.vectors = flr_zero_matrix(context, flr_width(&design->model), pass->count);
     FLR_TRY(context->status);

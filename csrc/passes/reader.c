@@ -10,7 +10,8 @@ flr_parts flr_split_rows(const flr_context *context, ptrdiff_t rows, ptrdiff_t b
     double cycles = (double)rows * row_cycles;
     if (cycles < 1e5)
         return (flr_parts){1, rows, 1};
-    ptrdiff_t count = (ptrdiff_t)fmin(sqrt(cycles / (double)(2000 + bytes)), FLR_MOST_PARTS);
+    double balance = sqrt(cycles / (double)(2000 + bytes));
+    ptrdiff_t count = (ptrdiff_t)fmin(balance > 1 ? fmax(balance, 2) : 1, FLR_MOST_PARTS);
     count = flr_max(1, flr_min(count, flr_max(2, FLR_PART_BYTES / (bytes + 1))));
     count = flr_round_up(count, count > 4 ? 8 : count > 1 ? 2 : 1);
     ptrdiff_t part_rows = flr_round_up(flr_ceil_div(rows, count), block_rows);

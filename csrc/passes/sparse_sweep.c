@@ -21,6 +21,17 @@ flr_parts flr_split_entries(const flr_context *context, const flr_split *split, 
     return parts;
 }
 
+double flr_largest_walked_centre(const flr_kernels *kernels, const flr_split *split,
+                                 const flr_basis *basis) {
+    double largest = 0, unused;
+    for (ptrdiff_t b = 0; b < split->walked_count; b++) {
+        const double *centres = basis->centre + split->walked[b]->first_variable;
+        largest = fmax(largest, kernels->largest_product(centres, centres,
+                                                         split->walked[b]->variables, &unused));
+    }
+    return sqrt(largest);
+}
+
 /* ---- Products of the stored values with a vector ---- */
 
 typedef struct {
@@ -81,17 +92,34 @@ FLR_INLINE void multiply_as(flr_block block, flr_type type, flr_range rows, bool
         multiply_lines(block, type, false, rows, transposed, in, out);
 }
 
+/* A missing level spoils its row, as a NaN would. */
+FLR_INLINE void multiply_levels(flr_block block, flr_type type, flr_range rows, bool transposed,
+                                const double *restrict in, double *restrict out) {
+    const char *codes = block.values.data + rows.begin * block.values.row_step;
+    for (ptrdiff_t r = 0; r < rows.end - rows.begin; r++, codes += block.values.row_step) {
+        ptrdiff_t code = (ptrdiff_t)flr_read(type, codes), column = code - block.first_level;
+        if ((size_t)column < (size_t)block.variables)
+            out[transposed ? column : r] += in[transposed ? r : column];
+        else if (code < 0 && (!transposed || in[r] != 0))
+            out[transposed ? 0 : r] = NAN;
+    }
+}
+
 /* out += X in, or X' in, for one block over some rows. Vectors over features span all of them. */
 FLR_INLINE void multiply(const flr_design *design, flr_block block, flr_range rows, bool transposed,
                          flr_vector in, flr_vector out) {
-    if (out.lo || block.kind == FLR_CATEGORICAL) {
+    if (out.lo || design->order) {
         flr_walk_block(design, &block, rows, (flr_range){0, design->model.features},
                        transposed ? add_to_column : add_to_row, &(product_state){in, out});
         return;
     }
     rows = (flr_range){design->first_row + rows.begin, design->first_row + rows.end};
     *(transposed ? &out.hi : &in.hi) += block.first_variable;
-    if (block.values.type == FLR_FLOAT64)
+    if (block.kind == FLR_CATEGORICAL && block.values.type == FLR_INT16)
+        multiply_levels(block, FLR_INT16, rows, transposed, in.hi, out.hi);
+    else if (block.kind == FLR_CATEGORICAL)
+        multiply_levels(block, block.values.type, rows, transposed, in.hi, out.hi);
+    else if (block.values.type == FLR_FLOAT64)
         multiply_as(block, FLR_FLOAT64, rows, transposed, in.hi, out.hi);
     else if (block.values.type == FLR_FLOAT32)
         multiply_as(block, FLR_FLOAT32, rows, transposed, in.hi, out.hi);
@@ -175,6 +203,7 @@ typedef struct {
     const flr_basis *basis;
     const flr_sweep *sweep;
     flr_precision precision;
+    bool centred; /* some walked feature is */
     flr_parts parts;
     ptrdiff_t vector, width, block_rows;
     double *factors;       /* the vector, for the walked features as stored */
@@ -196,10 +225,16 @@ typedef struct {
     column_pair *pairs;
 } row_block;
 
-static dd weighted(const row_block *rows, ptrdiff_t r, dd value) {
+/* `values` times the roots of the weights, which is in `walked` if there are any. */
+static flr_vector weighted(const row_block *rows, flr_vector values) {
     if (!rows->roots.hi)
-        return value;
-    return rows->roots.hi[r] == 0 ? dd_from(0) : times(value, dd_get(rows->roots, r), rows->roots);
+        return values;
+    for (ptrdiff_t r = 0; r < rows->count; r++)
+        dd_set(rows->walked, r,
+               rows->roots.hi[r] == 0
+                   ? dd_from(0)
+                   : times(dd_get(values, r), dd_get(rows->roots, r), rows->roots));
+    return rows->walked;
 }
 
 static flr_status take_products(flr_context *context, const sparse_job *job,
@@ -216,13 +251,13 @@ static flr_status take_products(flr_context *context, const sparse_job *job,
                                               rows->pairs});
         return FLR_OK;
     }
-    for (ptrdiff_t r = 0; r < rows->count; r++)
-        dd_set(rows->walked, r, job->constant);
+    flr_fill(rows->walked.hi, rows->count, job->constant.hi);
+    flr_fill(rows->walked.lo, rows->walked.lo ? rows->count : 0, job->constant.lo);
     for (ptrdiff_t b = 0; b < split->walked_count; b++)
         multiply(split->whole, *split->walked[b], rows->range, false,
                  (flr_vector){job->factors, NULL}, rows->walked);
-    for (ptrdiff_t r = 0; r < rows->count; r++)
-        dd_add_to(rows->products, r, weighted(rows, r, dd_get(rows->walked, r)));
+    context->kernels->add_multiple(dd_from(1), weighted(rows, rows->walked), rows->products,
+                                   rows->count);
     return FLR_OK;
 }
 
@@ -237,10 +272,11 @@ static flr_status add_gradients(flr_context *context, const sparse_job *job, con
     for (ptrdiff_t c = 0; c < split->width; c++)
         dd_add_to(sums, split->columns[c], dd_get(packed.gradients, c));
     flr_release(context, mark);
-    for (ptrdiff_t r = 0; !rows->pairs && r < rows->count; r++)
-        dd_set(rows->walked, r, weighted(rows, r, dd_get(rows->products, r)));
-    for (ptrdiff_t b = 0; !rows->pairs && b < split->walked_count; b++)
-        multiply(split->whole, *split->walked[b], rows->range, true, rows->walked, sums);
+    if (rows->pairs)
+        return FLR_OK;
+    flr_vector factors = weighted(rows, rows->products);
+    for (ptrdiff_t b = 0; b < split->walked_count; b++)
+        multiply(split->whole, *split->walked[b], rows->range, true, factors, sums);
     return FLR_OK;
 }
 
@@ -303,12 +339,12 @@ static void load_vector(sparse_job *job, const double *vector) {
         job->packed_vector[c] = vector[split->columns[c]];
     for (ptrdiff_t b = 0; b < split->walked_count; b++) {
         flr_range features = flr_variables_of(split->walked[b]);
-        for (ptrdiff_t c = features.begin; c < features.end; c++) {
+        for (ptrdiff_t c = features.begin; c < features.end; c++)
             job->factors[c] = vector[c] * job->basis->scale[c];
+        for (ptrdiff_t c = features.begin; job->centred && c < features.end; c++)
             if (job->basis->centre[c] != 0)
                 job->constant =
                     dd_mul_add(dd_from(-job->basis->centre[c]), dd_from(vector[c]), job->constant);
-        }
     }
 }
 
@@ -323,12 +359,15 @@ static void store_sums(const flr_kernels *kernels, const sparse_job *job) {
         return;
     for (ptrdiff_t b = 0; b < job->split.walked_count; b++) {
         flr_range features = flr_variables_of(job->split.walked[b]);
-        for (ptrdiff_t c = features.begin; c < features.end; c++) {
-            dd sum = dd_scale(dd_get(job->sums, c), job->basis->scale[c]);
+        for (ptrdiff_t c = features.begin; c < features.end; c++)
+            job->sums.hi[c] *= job->basis->scale[c];
+        for (ptrdiff_t c = features.begin; job->sums.lo && c < features.end; c++)
+            job->sums.lo[c] *= job->basis->scale[c];
+        for (ptrdiff_t c = features.begin; job->centred && c < features.end; c++)
             if (job->basis->centre[c] != 0)
-                sum = dd_mul_add(dd_from(-job->basis->centre[c]), dd_get(job->sums, one), sum);
-            dd_set(job->sums, c, sum);
-        }
+                dd_set(job->sums, c,
+                       dd_mul_add(dd_from(-job->basis->centre[c]), dd_get(job->sums, one),
+                                  dd_get(job->sums, c)));
     }
     dd_copy(dd_tail(sweep->gradients, job->vector * job->width), job->sums, job->width);
 }
@@ -338,7 +377,9 @@ flr_status flr_sweep_entries(flr_context *context, const flr_design *design, con
     flr_mark mark = flr_set_mark(context);
     sparse_job job = {.basis = basis, .sweep = sweep, .width = flr_width(&design->model)};
     FLR_TRY(flr_split_design(context, design, basis, &job.split));
-    job.precision = flr_centring_cancels(&job.split, basis) ? FLR_DOUBLE_DOUBLE : sweep->precision;
+    double centre = flr_largest_walked_centre(context->kernels, &job.split, basis);
+    job.centred = centre != 0;
+    job.precision = centre > FLR_MILD_CENTRE ? FLR_DOUBLE_DOUBLE : sweep->precision;
     bool precise = job.precision == FLR_DOUBLE_DOUBLE;
     ptrdiff_t size = (ptrdiff_t)sizeof(double) * (1 + precise);
     bool paired = job.split.walked_count == 1 && (*job.split.walked)->kind == FLR_CSR &&

@@ -53,7 +53,7 @@ static void place_variable(const flr_design *design, const flr_summary *summary,
 }
 
 static flr_status survey(flr_context *context, const flr_design *design, flr_basis *basis,
-                         bool *suspect) {
+                         flr_summary *plain, bool *suspect) {
     flr_design linear = *design;
     linear.model.terms = design->model.features;
     linear.model.factors = NULL;
@@ -70,14 +70,47 @@ static flr_status survey(flr_context *context, const flr_design *design, flr_bas
         flr_type type = flr_block_at(design, flr_stored_variable(design, v), 0)->values.type;
         basis->epsilon[v] = flr_epsilon(design->exact ? FLR_FLOAT64 : type);
     }
-    flr_release(context, mark);
+    if (plain)
+        *plain = summary;
+    else
+        flr_release(context, mark);
     return FLR_OK;
 }
 
 flr_status flr_survey(flr_context *context, const flr_design *design, flr_basis *basis) {
     bool suspect;
-    FLR_TRY(survey(context, design, basis, &suspect));
+    FLR_TRY(survey(context, design, basis, NULL, &suspect));
     return suspect ? flr_find_fault(context, design) : FLR_OK;
+}
+
+/* Walked features that a basis only scales, and mildly, need no second walk. */
+flr_status flr_survey_and_summarize(flr_context *context, const flr_design *design,
+                                    flr_basis *basis, flr_summary *summary) {
+    bool suspect;
+    flr_split split;
+    flr_summary packed;
+    FLR_TRY(survey(context, design, basis, summary, &suspect));
+    FLR_TRY(suspect ? flr_find_fault(context, design) : FLR_OK);
+    FLR_TRY(flr_split_design(context, design, basis, &split));
+    bool follows = flr_largest_walked_centre(context->kernels, &split, basis) == 0;
+    for (ptrdiff_t c = 0; c < design->model.features; c++) {
+        double scale = basis->scale[c];
+        follows &= 0x1p-200 < scale && scale < 0x1p200;
+        summary->low[c] *= scale;
+        summary->high[c] *= scale;
+        summary->mean[c] *= scale;
+        summary->mean_square[c] *= scale * scale;
+    }
+    if (!follows)
+        return flr_summarize(context, design, basis, summary);
+    FLR_TRY(flr_summarize(context, &split.packed, &split.basis, &packed));
+    for (ptrdiff_t c = 0; c < split.width; c++) {
+        summary->low[split.columns[c]] = packed.low[c];
+        summary->high[split.columns[c]] = packed.high[c];
+        summary->mean[split.columns[c]] = packed.mean[c];
+        summary->mean_square[split.columns[c]] = packed.mean_square[c];
+    }
+    return FLR_OK;
 }
 
 flr_status flr_survey_targets(flr_context *context, const flr_design *design,
@@ -97,7 +130,7 @@ flr_status flr_guess_basis(flr_context *context, const flr_design *design, flr_b
     ptrdiff_t count = flr_min(design->rows, SAMPLE_ROWS);
     flr_design sample = flr_row_range(design, (design->rows - count) / 2, count);
     bool suspect;
-    return survey(context, &sample, basis, &suspect);
+    return survey(context, &sample, basis, NULL, &suspect);
 }
 
 /* What is wrong with a row, given its weight and the probe of its variables. */
