@@ -335,10 +335,9 @@ typedef struct {
     double *theta;          /* room for a solution's theta, which it may borrow */
 
     /* For callers within the core: */
-    bool rough_condition; /* where the condition is plainly small, a bound on it will do */
-    bool keep_doubtful;   /* take no column for rounding on the evidence of the targets */
-    bool one_pass;        /* sum well enough at once, since every ridge would need refinement */
-    double *held_out;     /* see flr_solve_by_rows */
+    bool keep_doubtful; /* take no column for rounding on the evidence of the targets */
+    bool one_pass;      /* sum well enough at once, since every ridge would need refinement */
+    double *held_out;   /* see flr_solve_by_rows */
 } flr_request;
 
 typedef enum { FLR_BY_COLUMNS, FLR_BY_ROWS, FLR_BY_ITERATION } flr_route;

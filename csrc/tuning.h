@@ -81,9 +81,20 @@ enum {
     FLR_FEW_PACKED = 16,
     /* Proving a row dependent costs what double-double sums do for this many rows. */
     FLR_ROWS_A_SUSPECT = 16,
+    /* A row of this many vectors stays in registers, and its matrix is quick to invert. */
+    FLR_SPECTRUM_VECTORS = 4,
+    /* Power iteration ends between these, once a round raises its estimate by under FLR_POWER_RISE.
+     * Bounds need an eigenvalue only to within a factor of two. */
+    FLR_LEAST_POWER_ROUNDS = 3,
+    FLR_MOST_POWER_ROUNDS = 16,
+    /* Up to this many cells, sums that turn out to need scaling cost only microseconds to repeat.
+     */
+    FLR_UNSCALED_CELLS = 20000,
     /* Each step of refinement gains six digits, so more steps mean that it does not converge. */
     FLR_MOST_REFINEMENTS = 5,
 };
+
+#define FLR_POWER_RISE 1.05
 
 /* The error of a cell of a gram or a factor, relative to the root of its two diagonal cells: a few
  * roundings of each precision. */

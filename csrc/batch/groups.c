@@ -78,7 +78,7 @@ flr_status flr_fit_groups(flr_context *context, const flr_design *design, const 
                       count,
                       flr_round_up(flr_max(1, flr_ceil_div(count, FLR_MOST_PARTS)), least),
                       flr_max(design->rows / 64, 20000000 / (width * width)),
-                      {&ridge, 1, FLR_TOLERANCE, .lean = true, .rough_condition = true},
+                      {&ridge, 1, FLR_TOLERANCE, .lean = true},
                       fits};
     double cycles = 1e4 * (double)count + (double)design->rows * (double)width;
     ptrdiff_t tasks = flr_ceil_div(count, job.per_task);

@@ -260,11 +260,9 @@ flr_status flr_fit_windows(flr_context *context, const flr_design *design, const
                 flr_max(FLR_MOST_ROWS, flr_min(window.length, design->rows) / LEAST_TASKS));
     ptrdiff_t tasks = flr_ceil_div(design->rows, task_rows);
     flr_turn turn = {.whole = design};
-    windows_job job = {
-        &turn.design, starts,
-        series,       task_rows,
-        window,       {&ridge, 1, FLR_WINDOW_TOLERANCE, .lean = true, .rough_condition = true},
-        fits};
+    windows_job job = {&turn.design, starts, series,
+                       task_rows,    window, {&ridge, 1, FLR_WINDOW_TOLERANCE, .lean = true},
+                       fits};
     while (flr_next_turn(&turn))
         FLR_TRY(flr_for_each(context, tasks,
                              flr_workers(context, tasks, 4e3 * (double)design->rows), roll_task,

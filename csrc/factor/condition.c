@@ -1,77 +1,62 @@
 /* The condition of a factor, by power iteration from both ends of the spectrum. */
 #include "factor.h"
 
-/* The factor without the one, with its rows scaled to unit norm on the fly. */
-typedef struct {
-    const flr_kernels *kernels;
-    flr_vector lower;
-    ptrdiff_t step, size;
-    double *norms, *inverse_norms;
-} scaled_factor;
-
-/* The largest eigenvalue of the scaled gram or of its inverse; `x` ends as the eigenvector. */
-static double iterate(const scaled_factor *factor, bool inverse, double *x) {
-    ptrdiff_t size = factor->size;
-    const double *scales = inverse ? factor->norms : factor->inverse_norms;
-    /* A fixed start that no design is likely to be orthogonal to: correlated columns make the
-     * largest eigenvector positive, and the smallest one alternate. */
-    double square = 0, estimate = 0;
+/* A fixed start that no design is likely to be orthogonal to: correlated columns make the largest
+ * eigenvector positive, and the smallest one alternate. */
+static void start_vector(ptrdiff_t size, bool inverse, double *x) {
+    double square = 0;
     for (ptrdiff_t i = 0; i < size; i++) {
         uint32_t hash = (uint32_t)(i + 1) * 0x9e3779b9u;
         hash = (hash ^ hash >> 15) * 0x85ebca6bu;
         x[i] = (0.25 + (hash >> 8) * 0x1p-24) * (inverse && (i + (i >> 3)) % 2 ? -1 : 1);
         square += x[i] * x[i];
     }
-    for (int round = 1;; round++) {
-        double shrink = 1 / sqrt(square), previous = estimate;
-        for (ptrdiff_t i = 0; i < size; i++)
-            x[i] *= shrink * scales[i];
-        if (inverse) {
-            factor->kernels->forward(factor->lower, factor->step, size, (flr_vector){x, NULL});
-            factor->kernels->backward(factor->lower, factor->step, size, (flr_vector){x, NULL});
-        } else {
-            factor->kernels->square(factor->lower.hi, factor->step, size, x);
-        }
-        square = 0;
-        for (ptrdiff_t i = 0; i < size; i++) {
-            x[i] *= scales[i];
-            square += x[i] * x[i];
-        }
-        estimate = sqrt(square);
-        if ((round >= 3 && !(estimate > 1.05 * previous)) || round == 16 || size == 1)
-            return estimate;
-    }
+    double shrink = 1 / sqrt(square);
+    for (ptrdiff_t i = 0; i < size; i++)
+        x[i] *= shrink;
 }
 
 typedef struct {
-    scaled_factor factor;
-    double *vectors[2], estimates[2];
-} estimate_job;
+    const flr_kernels *kernels;
+    const flr_power_job *power;
+} iteration;
 
-static void estimate_end(void *argument, ptrdiff_t inverse, int worker) {
+/* One end, by products and solves with the factor itself. */
+static void iterate(void *argument, ptrdiff_t inverse, int worker) {
     (void)worker;
-    estimate_job *job = argument;
-    job->estimates[inverse] = iterate(&job->factor, inverse, job->vectors[inverse]);
+    const flr_kernels *kernels = ((const iteration *)argument)->kernels;
+    const flr_power_job *job = ((const iteration *)argument)->power;
+    const double *scales = inverse ? job->norms : job->inverse_norms;
+    flr_vector lower = {(double *)job->lower, NULL};
+    double *x = job->vectors[inverse], shrink = 1, previous = 0;
+    for (int round = 1; round <= FLR_MOST_POWER_ROUNDS; round++) {
+        for (ptrdiff_t i = 0; i < job->size; i++)
+            x[i] *= shrink * scales[i];
+        if (inverse) {
+            kernels->forward(lower, job->step, job->size, (flr_vector){x, NULL});
+            kernels->backward(lower, job->step, job->size, (flr_vector){x, NULL});
+        } else {
+            kernels->square(job->lower, job->step, job->size, x);
+        }
+        for (ptrdiff_t i = 0; i < job->size; i++)
+            x[i] *= scales[i];
+        double estimate = job->estimates[inverse] = sqrt(flr_dot(kernels, x, x, job->size));
+        if (round >= FLR_LEAST_POWER_ROUNDS && !(estimate > FLR_POWER_RISE * previous))
+            return;
+        previous = estimate;
+        shrink = 1 / estimate;
+    }
 }
 
-/* Gershgorin's bound on how far the eigenvalues lie from one. `sums` is scratch, of zeros. */
-static double spectral_radius(const scaled_factor *factor, double *sums) {
-    for (ptrdiff_t i = 0; i < factor->size; i++) {
-        const double *row = factor->lower.hi + i * factor->step;
-        for (ptrdiff_t j = 0; j < i; j++) {
-            double product = 0;
-            for (ptrdiff_t k = 0; k <= j; k++)
-                product += row[k] * factor->lower.hi[j * factor->step + k];
-            double correlation =
-                fabs(product) * factor->inverse_norms[i] * factor->inverse_norms[j];
-            sums[i] += correlation;
-            sums[j] += correlation;
-        }
+static flr_status estimate_ends(flr_context *context, const flr_power_job *job) {
+    for (int end = 0; end < 2; end++)
+        start_vector(job->size, end, job->vectors[end]);
+    if (job->size <= FLR_SPECTRUM_VECTORS * context->kernels->lanes) {
+        context->kernels->small_spectrum(job);
+        return FLR_OK;
     }
-    double radius = 0;
-    for (ptrdiff_t i = 0; i < factor->size; i++)
-        radius = sums[i] <= radius ? radius : sums[i];
-    return radius;
+    int workers = flr_workers(context, 2, 2 * (double)(job->size * job->size));
+    return flr_parallel_for(context, 2, workers, iterate, &(iteration){context->kernels, job});
 }
 
 flr_status flr_estimate_condition(flr_context *context, const flr_system *system,
@@ -80,31 +65,30 @@ flr_status flr_estimate_condition(flr_context *context, const flr_system *system
     double *arrays = FLR_ZEROS(context, double, 4 * triangle->rank);
     FLR_TRY(context->status);
     *result = (flr_conditioning){1, 1, 1, .trusted = true, .weakest = arrays};
-    estimate_job job = {{context->kernels, dd_tail(triangle->lower, skip * (triangle->step + 1)),
-                         triangle->step, size, arrays + triangle->rank,
-                         arrays + 2 * triangle->rank},
-                        {arrays + 3 * triangle->rank, arrays + skip},
-                        {1, 1}};
+    double estimates[2] = {1, 1};
+    flr_power_job job = {triangle->lower.hi + skip * (triangle->step + 1),
+                         triangle->step,
+                         size,
+                         arrays + triangle->rank,
+                         arrays + 2 * triangle->rank,
+                         {arrays + 3 * triangle->rank, arrays + skip},
+                         estimates};
     flr_threshold squares = {0}; /* bound those of any unit combination */
     for (ptrdiff_t i = 0; i < size; i++) {
-        flr_vector row = {job.factor.lower.hi + i * triangle->step, NULL};
+        const double *row = job.lower + i * triangle->step;
         ptrdiff_t column = triangle->order[skip + i];
-        job.factor.norms[i] = sqrt(context->kernels->dot(row, row, i + 1).hi);
-        double inverse = job.factor.inverse_norms[i] = 1 / job.factor.norms[i];
+        job.norms[i] = sqrt(flr_dot(context->kernels, row, row, i + 1));
+        double inverse = job.inverse_norms[i] = 1 / job.norms[i];
         double ratio = system->norms[column] * inverse;
         result->inflation = ratio * ratio > result->inflation ? ratio * ratio : result->inflation;
         flr_threshold own = flr_column_threshold(system, column);
         squares.certain += (own.certain * inverse) * (own.certain * inverse);
         squares.possible += (own.possible * inverse) * (own.possible * inverse);
     }
-    double radius =
-        system->rough_condition && size <= 16 ? spectral_radius(&job.factor, job.vectors[0]) : 1;
-    bool bounded = radius < 0.9;
-    if (size && !bounded)
-        FLR_TRY(flr_parallel_for(context, 2, flr_workers(context, 2, 2 * (double)(size * size)),
-                                 estimate_end, &job));
-    result->largest = bounded ? 1 + radius : job.estimates[0];
-    result->smallest = bounded ? 1 - radius : 1 / job.estimates[1];
+    if (size)
+        FLR_TRY(estimate_ends(context, &job));
+    result->largest = estimates[0];
+    result->smallest = 1 / estimates[1];
 
     double noise = system->gram->noise;
     if (triangle->precision == FLR_DOUBLE)

@@ -316,7 +316,6 @@ flr_status flr_factor_moments(flr_context *context, const flr_moments *moments,
                                            &self->conditioning, design, .basis = &moments->basis}};
     FLR_TRY(flr_system_of_terms(context, moments, &self->system));
     self->system.has_targets = true;
-    self->system.rough_condition = request->rough_condition;
     /* Only standard errors need more of a factor, and a ridge has none. */
     bool penalized = request->count == 1 && !request->by_target && request->ridges[0] > 0;
     self->system.rough_factor =

@@ -25,7 +25,6 @@ typedef struct {
     const dd *penalty;    /* added to the diagonal; NULL for none */
     bool allows_suspects; /* which the caller proves dependent by flr_regress */
     bool has_targets;     /* that can speak for a column within a narrow type's rounding */
-    bool rough_condition; /* as in flr_request */
     bool rough_factor; /* a float64 factor need only prove the rank, and make refinement converge */
 } flr_system;
 

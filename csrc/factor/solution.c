@@ -65,6 +65,9 @@ void flr_place_targets(const flr_solution *part, flr_choice choice, flr_solution
     for (ptrdiff_t i = 0; i < choice.count; i++) {
         ptrdiff_t t = flr_chosen(choice, i);
         memcpy(whole->theta + t * length, part->theta + i * length, bytes);
+        for (ptrdiff_t c = 0; c < length; c++)
+            if (!isfinite(part->theta[i * length + c]))
+                __atomic_store_n(&whole->finite, false, __ATOMIC_RELAXED);
         if (whole->relations)
             memcpy(whole->relations + t * length, part->relations + i * length, bytes);
         else

@@ -9,6 +9,7 @@
 #include "tile.h"
 #include "matrices.h"
 #include "lanes.h"
+#include "spectrum.h"
 /* clang-format on */
 
 /* Several streams at once draw more from memory than one does. */
@@ -72,6 +73,7 @@ const flr_kernels TABLE(FLR_ISA) = {
     .forward = forward,
     .backward = backward,
     .square = square,
+    .small_spectrum = small_spectrum,
     .fit_lanes = fit_lanes,
     .read_all = read_all,
     .spin = spin,

@@ -56,6 +56,16 @@ static inline ptrdiff_t flr_pack_scratch(const flr_model *model, ptrdiff_t lanes
     return 2 * rows * (lanes + (model->factors ? 2 * model->features : 0));
 }
 
+/* Power iteration on the gram of a Cholesky factor whose rows are scaled to unit norm, and on its
+ * inverse. Each has a vector, which starts with unit norm, and gets an estimate of its largest
+ * eigenvalue. The second vector ends as the eigenvector. */
+typedef struct {
+    const double *lower;
+    ptrdiff_t step, size;
+    double *norms, *inverse_norms;
+    double *vectors[2], *estimates;
+} flr_power_job;
+
 enum { FLR_MOST_LANES = 8 };
 
 /* Small linear problems side by side. Every array has a whole vector in place of each value. */
@@ -165,6 +175,9 @@ typedef struct flr_kernels {
     void (*forward)(flr_vector lower, ptrdiff_t step, ptrdiff_t size, flr_vector x);
     void (*backward)(flr_vector lower, ptrdiff_t step, ptrdiff_t size, flr_vector x);
     void (*square)(const double *lower, ptrdiff_t step, ptrdiff_t size, double *x);
+
+    /* For rows of up to FLR_SPECTRUM_VECTORS vectors. */
+    void (*small_spectrum)(const flr_power_job *job);
 
     /* Fit the problem in each lane in float64, and bound its errors. */
     void (*fit_lanes)(const flr_lanes *lanes);

@@ -2,7 +2,7 @@
  * others by their stored entries, whose centring stays implicit. */
 #include "passes.h"
 
-enum { ROWS_A_WALK = 16 };
+enum { ROWS_A_WALK = 256 };
 
 flr_parts flr_split_entries(const flr_context *context, const flr_split *split, double cycles,
                             ptrdiff_t bytes, ptrdiff_t row_bytes, ptrdiff_t *block_rows) {

@@ -52,6 +52,13 @@ static void place_variable(const flr_design *design, const flr_summary *summary,
         basis->centre[v] = round_to_fraction_bits(basis->centre[v], 16);
 }
 
+static void note_roundings(const flr_design *design, flr_basis *basis) {
+    for (ptrdiff_t v = 0; v < design->model.features + design->model.targets; v++) {
+        flr_type type = flr_block_at(design, flr_stored_variable(design, v), 0)->values.type;
+        basis->epsilon[v] = flr_epsilon(design->exact ? FLR_FLOAT64 : type);
+    }
+}
+
 static flr_status survey(flr_context *context, const flr_design *design, flr_basis *basis,
                          flr_summary *plain, bool *suspect) {
     flr_design linear = *design;
@@ -67,9 +74,8 @@ static flr_status survey(flr_context *context, const flr_design *design, flr_bas
     for (ptrdiff_t v = 0; v < design->model.features + design->model.targets; v++) {
         *suspect |= !isfinite(summary.mean[v]);
         place_variable(design, &summary, v, basis);
-        flr_type type = flr_block_at(design, flr_stored_variable(design, v), 0)->values.type;
-        basis->epsilon[v] = flr_epsilon(design->exact ? FLR_FLOAT64 : type);
     }
+    note_roundings(design, basis);
     if (plain)
         *plain = summary;
     else
@@ -125,8 +131,14 @@ flr_status flr_survey_targets(flr_context *context, const flr_design *design,
     return FLR_OK;
 }
 
-/* The middle rows, because they are typical of sorted data too. */
+/* From the middle rows, because they are typical of sorted data too. With nothing to centre, little
+ * data is best tried as it is. */
 flr_status flr_guess_basis(flr_context *context, const flr_design *design, flr_basis *basis) {
+    if (!design->model.intercept && design->rows * design->variables <= FLR_UNSCALED_CELLS) {
+        FLR_TRY(flr_plain_basis(context, &design->model, basis));
+        note_roundings(design, basis);
+        return FLR_OK;
+    }
     ptrdiff_t count = flr_min(design->rows, SAMPLE_ROWS);
     flr_design sample = flr_row_range(design, (design->rows - count) / 2, count);
     bool suspect;

@@ -82,7 +82,8 @@ static flr_status load_slab(flr_slabs *slabs, ptrdiff_t slab) {
 
 /* ---- Turns ---- */
 
-ptrdiff_t flr_targets_a_turn(const flr_slabs *slabs, ptrdiff_t length) {
+ptrdiff_t flr_targets_a_turn(const flr_slabs *slabs) {
+    ptrdiff_t length = FLR_ROW_GROUP + (slabs ? slabs->columns : 0); /* kept of each target */
     bool packed_once = !slabs || slabs->layers == count_layers(slabs);
     ptrdiff_t count = packed_once ? flr_max(FLR_TURN_BYTES / 8 / length, FLR_WIDEST_STRIP)
                                   : flr_max(FLR_SLAB_BYTES / 8 / length, 4 * length);
@@ -154,7 +155,8 @@ static void centre_strip(void *argument, ptrdiff_t strip, int worker) {
 
 flr_status flr_start_target_sums(flr_context *context, const flr_design *design, double root_scale,
                                  flr_target_sums *sums) {
-    *sums = (flr_target_sums){.targets = flr_targets_alone(design)};
+    *sums = (flr_target_sums){flr_targets_alone(design), .rows = design->rows + 1,
+                              .noise = FLR_FLOAT64_NOISE};
     FLR_TRY(flr_plain_basis(context, &sums->targets.model, &sums->basis));
     sums->basis.root_scale = root_scale;
     if (!design->model.intercept)
@@ -292,34 +294,22 @@ flr_status flr_cross_targets(flr_slabs *slabs, flr_target_sums *sums, flr_gram *
     return FLR_OK;
 }
 
-static void copy_strip(void *argument, ptrdiff_t strip, int worker) {
-    const strips_job *job = argument;
-    const flr_target_sums *sums = job->sums;
-    flr_reader *reader = &job->readers.each[worker];
-    flr_range targets = targets_of(job, strip, sums->targets.model.targets);
-    ptrdiff_t count = targets.end - targets.begin, length = sums->targets.rows;
-    double *squares = sums_of(sums, 0, length, targets.begin).hi;
-    flr_fill(squares, flr_round_up(count, FLR_ROW_GROUP), 0);
-    for (ptrdiff_t row = 0; row < length; row += job->block_rows) {
-        read_block(reader, (flr_range){row, flr_min(row + job->block_rows, length)}, targets);
-        flr_unpack_rows(reader, sums_of(sums, 0, row, targets.begin), sums->step);
-        reader->kernels->fold_squares(flr_view_packed(reader->kernels, &reader->packed),
-                                      reader->packed.rows, count, NULL, squares, NULL);
-    }
+flr_readers flr_open_strip_readers(flr_context *context, const flr_target_sums *sums, int workers) {
+    return flr_open_readers(context, &sums->targets, &sums->basis, workers, FLR_DOUBLE_DOUBLE_ROWS,
+                            FLR_STRIP, FLR_DOUBLE);
 }
 
-flr_status flr_copy_targets(flr_context *context, flr_target_sums *sums) {
-    sums->rows = sums->targets.rows + 1;
-    sums->step = flr_padded_step(sums->targets.model.targets);
-    sums->parts = 1;
-    sums->noise = FLR_FLOAT64_NOISE;
-    sums->cells = flr_take_vector(context, sums->rows * sums->step, false);
-    flr_mark mark = flr_set_mark(context);
-    strips_job job;
-    FLR_TRY(start_strips(context, NULL, sums, 1, &job));
-    FLR_TRY(flr_parallel_for(context, job.strips, job.readers.count, copy_strip, &job));
-    flr_release(context, mark);
-    return FLR_OK;
+void flr_copy_targets(flr_reader *reader, ptrdiff_t first, const flr_matrix *into) {
+    ptrdiff_t length = into->rows - 1;
+    double *squares = flr_row(into, length);
+    flr_fill(squares, FLR_STRIP, 0);
+    for (ptrdiff_t row = 0; row < length; row += FLR_DOUBLE_DOUBLE_ROWS) {
+        read_block(reader, (flr_range){row, flr_min(row + FLR_DOUBLE_DOUBLE_ROWS, length)},
+                   (flr_range){first, first + into->columns});
+        flr_unpack_rows(reader, (flr_vector){flr_row(into, row), NULL}, into->step);
+        reader->kernels->fold_squares(flr_view_packed(reader->kernels, &reader->packed),
+                                      reader->packed.rows, into->columns, NULL, squares, NULL);
+    }
 }
 
 void flr_total_sums(const flr_kernels *kernels, const flr_target_sums *sums, ptrdiff_t first,

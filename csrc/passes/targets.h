@@ -32,8 +32,8 @@ typedef struct {
     double noise;     /* of a sum, relative to the norms of its two columns */
 } flr_target_sums;
 
-/* How many targets to take in a turn, given the length of each one's sums. */
-ptrdiff_t flr_targets_a_turn(const flr_slabs *slabs, ptrdiff_t length);
+/* How many targets to take in a turn. `slabs` may be NULL. */
+ptrdiff_t flr_targets_a_turn(const flr_slabs *slabs);
 
 /* Begin with the targets of `design`, unscaled and, if there is an intercept, roughly centred. */
 flr_status flr_start_target_sums(flr_context *context, const flr_design *design, double root_scale,
@@ -42,8 +42,10 @@ flr_status flr_start_target_sums(flr_context *context, const flr_design *design,
 /* Unless it is NULL, `gram` gets A'A in the same pass. Bad cells make the squares non-finite. */
 flr_status flr_cross_targets(flr_slabs *slabs, flr_target_sums *sums, flr_gram *gram);
 
-/* The same where A is the identity, so that the sums are the weighted targets themselves. */
-flr_status flr_copy_targets(flr_context *context, flr_target_sums *sums);
+/* Where A is the identity, the sums are the weighted targets themselves, and so are read when
+ * needed: a strip from `first` on, then the row of their squares. */
+flr_readers flr_open_strip_readers(flr_context *context, const flr_target_sums *sums, int workers);
+void flr_copy_targets(flr_reader *reader, ptrdiff_t first, const flr_matrix *into);
 
 /* The totals over the parts, for as many targets as `into` has columns. */
 void flr_total_sums(const flr_kernels *kernels, const flr_target_sums *sums, ptrdiff_t first,

@@ -61,7 +61,6 @@ static flr_status solve_in_turns(flr_context *context, many_job *many) {
     ptrdiff_t turns = flr_ceil_div(many->share->choice.count, many->turn_size);
     ptrdiff_t width = design->model.terms + many->turn_size;
     double cycles = (double)(width * width) * (double)(design->rows + width) / 8;
-    many->share->solution->finite = false;
     if (turns > 1) /* a task on another thread cannot place a fault */
         FLR_TRY(flr_find_fault(context, design));
     return flr_take_turns(context, turns, cycles, solve_turn, many);
@@ -183,7 +182,7 @@ static flr_status promote_sums(flr_context *context, void *argument, flr_precisi
     flr_moments trial = job->moments;
     trial.model.intercept |= omissions.count > 0; /* the one stands in for the omitted levels */
     flr_mark mark = flr_set_mark(context);
-    flr_request request = {&(double){0}, 1, FLR_TOLERANCE, .rough_condition = true};
+    flr_request request = {&(double){0}, 1, .tolerance = FLR_TOLERANCE};
     FLR_TRY(flr_solve_moments(context, &trial, &request, &(flr_solution){0}));
     flr_release(context, mark);
     gram->cells.lo = FLR_ZEROS(context, double, gram->size * gram->step);

@@ -307,7 +307,6 @@ static flr_status solve_turn(turn_job *job, const double *inverse_norms) {
     for (ptrdiff_t c = 0; !rows->as_given && job->share->ridge > 0 && c < model.terms; c++)
         flr_finish_penalty(&job->part, job->share->ridge, c, rows->exponent);
     flr_place_targets(&job->part, job->turn, job->share->solution);
-    job->share->solution->finite = false;
     if (inverse_norms)
         hold_out(job, inverse_norms);
     return FLR_OK;

@@ -15,6 +15,7 @@ typedef struct {
     bool *wanted;
     double *doubts; /* per target: the error of its residual's norm, were that measured */
     flr_matrix scratch;
+    flr_readers readers; /* of the targets, if there are no slabs */
 } projection;
 
 /* What a task knows of its targets, in squares. */
@@ -90,7 +91,6 @@ static void multiply_strip(const projection *job, ptrdiff_t first, strip *s) {
     flr_view coefficients = flr_view_rows(kernels, flr_row(&s->outputs, 1), FLR_STRIP);
     flr_view shortfalls =
         flr_view_rows(kernels, flr_row(&s->outputs, s->outputs.rows - self->shortfalls), FLR_STRIP);
-    flr_total_sums(kernels, &job->sums, first, &s->sums);
     flr_multiply_banded(kernels, &job->whiten, flr_view_matrix(kernels, &s->sums), whitened, count);
     if (job->spectrum)
         shrink(job, first, s);
@@ -213,6 +213,10 @@ static void solve_strip(void *argument, ptrdiff_t index, int worker) {
         (flr_matrix){flr_row(&s.whitened, self->size + 1), self->map.rows, count, FLR_STRIP};
     s.squares = flr_row(&s.sums, s.sums.rows - 1);
     s.along = flr_row(&s.whitened, self->size);
+    if (self->slabs)
+        flr_total_sums(kernels, &job->sums, first, &s.sums);
+    else
+        flr_copy_targets(&job->readers.each[worker], first, &s.sums);
     multiply_strip(job, first, &s);
     bool any = false;
     for (ptrdiff_t t = 0, i = first; t < count; t++, i++) {
@@ -284,8 +288,7 @@ static flr_status sum_turn(projection *job, flr_gram *gram) {
     FLR_TRY(flr_choose_targets(self->context, self->design, job->turn, &chosen));
     FLR_TRY(flr_start_target_sums(self->context, &chosen, self->solution->basis.root_scale,
                                   &job->sums));
-    return self->slabs ? flr_cross_targets(self->slabs, &job->sums, gram)
-                       : flr_copy_targets(self->context, &job->sums);
+    return self->slabs ? flr_cross_targets(self->slabs, &job->sums, gram) : FLR_OK;
 }
 
 static flr_status solve_turn(projection *job) {
@@ -296,6 +299,10 @@ static flr_status solve_turn(projection *job) {
     double cycles = (double)count * (double)rows * (2 + (double)self->size / 32);
     int workers = flr_workers(
         context, flr_min(strips, flr_max(2, FLR_READER_BYTES / 8 / FLR_STRIP / rows)), cycles);
+    if (!self->slabs) {
+        job->readers = flr_open_strip_readers(context, &job->sums, workers);
+        workers = job->readers.count;
+    }
     job->scratch = flr_zero_matrix(context, workers, rows * FLR_STRIP + FLR_GAP);
     job->verdicts = FLR_TAKE(context, uint8_t, count);
     job->wanted = FLR_TAKE(context, bool, count);
@@ -309,7 +316,7 @@ flr_status flr_project(flr_projector *self, const double *ridges, flr_choice *ch
     flr_context *context = self->context;
     projection job = {self, .ridges = ridges};
     ptrdiff_t *unsettled = FLR_TAKE(context, ptrdiff_t, choice->count), left = 0;
-    ptrdiff_t size = flr_targets_a_turn(self->slabs, self->whiten.columns + 1);
+    ptrdiff_t size = flr_targets_a_turn(self->slabs);
     flr_gram gram = self->finish ? flr_zero_gram(context, self->size, FLR_DOUBLE) : (flr_gram){0};
     FLR_TRY(context->status);
     for (ptrdiff_t first = 0; first < choice->count; first += size) {

@@ -55,7 +55,6 @@ static flr_status solve_sides(flr_context *context, sides_job *job) {
         whole->rows = parts[i].rows;
         whole->dropped = parts[i].dropped;
         whole->factor = parts[i].factor;
-        whole->finite = false;
     }
     ptrdiff_t size = flr_targets_a_gram(model);
     double cycles = pow((double)(model->terms + size), 3) * (double)job->request.count;
