@@ -229,14 +229,14 @@ FLR_INLINE const double *copy_column(bool floats, const char *values, ptrdiff_t 
     return scratch;
 }
 
-/* View the leading columns that one block holds as plain floats, each in one piece. Returns how
- * many. */
-static int view_adjacent(const flr_packer *packer, ptrdiff_t row, ptrdiff_t rows, ptrdiff_t column,
-                         ptrdiff_t columns, column_view views[LANES]) {
+/* Of so many columns from `column` on, those that one block holds as plain floats, each in one
+ * piece. Here the steps are from one column to the next, and from one panel to the next. */
+static row_panels find_columns(const flr_packer *packer, ptrdiff_t row, ptrdiff_t rows,
+                               ptrdiff_t column, ptrdiff_t columns) {
     const flr_design *design = packer->design;
     ptrdiff_t plain = plain_columns(design);
     if (column + 1 >= plain || rows < LANES || design->order)
-        return 0;
+        return (row_panels){0};
     ptrdiff_t variable = flr_stored_variable(design, column);
     const flr_block *block = flr_block_at(design, variable, design->first_row + row);
     bool floats = block->values.type == FLR_FLOAT32;
@@ -244,17 +244,64 @@ static int view_adjacent(const flr_packer *packer, ptrdiff_t row, ptrdiff_t rows
         (floats || block->values.type == FLR_FLOAT64) && block->values.row_step == (floats ? 4 : 8);
     if (!adjacent || !is_unmasked(block) ||
         design->first_row + row + rows > block->first_row + block->rows)
+        return (row_panels){0};
+    ptrdiff_t available =
+        flr_min(plain - column, block->first_variable + block->variables - variable);
+    return (row_panels){address_of(design, block, variable, row),
+                        flr_min(columns, available),
+                        block->values.column_step,
+                        LANES * block->values.column_step,
+                        floats,
+                        packer->basis->scale + column,
+                        packer->basis->centre + column};
+}
+
+/* The last square of a panel overlaps the one before it, so no column is read past its end. */
+FLR_INLINE void turn_panels_as(bool floats, bool precise, flr_prefetch *shared, row_panels from,
+                               flr_packed packed) {
+    flr_prefetch prefetch = *shared;
+    for (ptrdiff_t c = 0; c + LANES <= from.columns; c += LANES, from.start += from.panel_step) {
+        vec scale = vec_load(from.scale + c), centre = vec_load(from.centre + c), square[LANES];
+        for (ptrdiff_t next = 0; next < packed.rows; next += LANES) {
+            ptrdiff_t r = flr_min(next, packed.rows - LANES);
+            const char *values = from.start + r * (floats ? 4 : 8);
+            if (next % FLR_ROW_GROUP == 0)
+                prefetch_step(&prefetch);
+            UNROLL for (int i = 0; i < LANES; i++) {
+                square[i] = vec_load_as(floats, values);
+                values = i + 1 < LANES ? step_on(values, from.row_step) : values;
+            }
+            vec_transpose(square);
+            UNROLL for (int i = 0; i < LANES; i++)
+                put(packed.cells, (r + i) * LANES, precise, square[i], scale, centre);
+        }
+        packed.cells = dd_tail(packed.cells, packed.panel_step);
+    }
+    *shared = prefetch;
+}
+
+/* Pack the whole panels of such columns that `packed` starts with, and return their width. */
+__attribute__((noinline)) static ptrdiff_t turn_panels(flr_packer *packer, ptrdiff_t row,
+                                                       ptrdiff_t column, const flr_packed *packed) {
+    if (packed->columns < LANES)
         return 0;
-    ptrdiff_t count =
-        flr_min(flr_min(columns, LANES),
-                flr_min(plain - column, block->first_variable + block->variables - variable));
-    const char *values = address_of(design, block, variable, row);
-    for (ptrdiff_t c = 0; c < count; c++, values += block->values.column_step)
-        views[c] = (column_view){WITH_FLAG(floats, copy_column, values, rows,
-                                           packer->scratch + 2 * c * padded_rows(rows)),
-                                 NULL, packer->basis->scale[column + c],
-                                 packer->basis->centre[column + c]};
-    return (int)count;
+    row_panels from = find_columns(packer, row, packed->rows, column, packed->columns);
+    if (packed->cells.lo)
+        WITH_FLAG(from.floats, turn_panels_as, true, &packer->prefetch, from, *packed);
+    else
+        WITH_FLAG(from.floats, turn_panels_as, false, &packer->prefetch, from, *packed);
+    return from.columns / LANES * LANES;
+}
+
+/* View those that lead a panel. Returns how many. */
+static int view_adjacent(const flr_packer *packer, ptrdiff_t row, ptrdiff_t rows, ptrdiff_t column,
+                         ptrdiff_t columns, column_view views[LANES]) {
+    row_panels from = find_columns(packer, row, rows, column, flr_min(columns, LANES));
+    for (ptrdiff_t c = 0; c < from.columns; c++)
+        views[c] = (column_view){WITH_FLAG(from.floats, copy_column, from.start + c * from.row_step,
+                                           rows, packer->scratch + 2 * c * padded_rows(rows)),
+                                 NULL, from.scale[c], from.centre[c]};
+    return (int)from.columns;
 }
 
 /* View a panel of which `columns` exist. Returns whether any has remainders. */
@@ -331,7 +378,8 @@ static void pack(flr_packer *packer, ptrdiff_t row, ptrdiff_t column, const flr_
         if (panels.columns)
             copy_panels(&packer->prefetch, &panels, &rest);
         ptrdiff_t width =
-            panels.columns ? panels.columns : scatter_panels(packer, row, column + done, &rest);
+            panels.columns ? panels.columns : turn_panels(packer, row, column + done, &rest);
+        width = width ? width : scatter_panels(packer, row, column + done, &rest);
         if (!width)
             transpose_panel(packer, row, column + done, &rest);
         done += width ? width : LANES;

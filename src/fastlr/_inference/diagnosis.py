@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -68,8 +69,9 @@ def expecting_dependencies() -> Iterator[None]:
 
 def _diagnose(solution: Solution) -> str:
     """The text of the RankWarning for a solution of short rank or high condition."""
-    terms, intercept, schema = solution.terms, solution.intercept, solution.schema
-    if solution.rank == terms:
+    rank, rows, terms, intercept = solution.rank, solution.rows, solution.terms, solution.intercept
+    if rank == terms:
+        schema = solution.schema
         shares = abs(solution.weakest)
         names = [schema.term_name(j) for j in np.flatnonzero(shares > shares.max() / 10).tolist()]
         return (
@@ -77,20 +79,29 @@ def _diagnose(solution: Solution) -> str:
             f"so small changes in the data move their coefficients a lot. The fit is accurate for "
             f"the data as given; to steady it, drop a column or set ridge."
         )
-    outcome = f"so rank is {solution.rank:,} of {terms:,}. The fit is the one of least norm"
-    if solution.rows < terms + intercept:
-        rows = f"{solution.rows:,} rows are" if solution.rows > 1 else "One row is"
-        unknowns = f"{terms:,} columns" + " and an intercept" * intercept
-        return f"{rows} too few for {unknowns}, {outcome}; add rows, drop columns or set ridge."
+    if rows < terms + intercept:
+        return _too_few(rows, rank, terms, intercept)
 
     found = _find_dependencies(solution)
     causes = [_cause(dependency, solution) for dependency in found[:_EXPLAINED]]
     if len(found) > _EXPLAINED:
         causes.append(f"{len(found) - _EXPLAINED:,} more are redundant (see Fit.dependencies)")
-    message = f"{'; '.join(causes)}, {outcome}; drop a column or set ridge."
+    message = f"{'; '.join(causes)}, {_outcome(rank, terms)}; drop a column or set ridge."
     if any(solution.describe_constant(term) == "ones" for term, members, _ in found if not members):
         message += " If the column of ones is your own intercept, pass intercept=False."
     return message
+
+
+def _outcome(rank: int, terms: int) -> str:
+    return f"so rank is {rank:,} of {terms:,}. The fit is the one of least norm"
+
+
+@lru_cache(maxsize=64)  # A loop of tiny fits would spend a fifth of its time on the text.
+def _too_few(rows: int, rank: int, terms: int, intercept: bool) -> str:
+    subject = f"{rows:,} rows are" if rows > 1 else "One row is"
+    unknowns = f"{terms:,} columns" + " and an intercept" * intercept
+    advice = "add rows, drop columns or set ridge"
+    return f"{subject} too few for {unknowns}, {_outcome(rank, terms)}; {advice}."
 
 
 def _cause(dependency: _Dependency, solution: Solution) -> str:
