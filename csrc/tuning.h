@@ -101,7 +101,11 @@ enum {
 #define FLR_FLOAT64_NOISE 0x1p-51
 #define FLR_DOUBLE_DOUBLE_NOISE 0x1p-100
 
-/* The same for a window's running sums, which add up to a few hundred rows one by one. */
+/* One rounding, for errors that fall in all directions and of which only the
+ * weakest is magnified by the whole condition number. Measured errors reach half such a bound. */
+#define FLR_SPREAD_ROUNDING 0x1p-53
+
+/* The noise for a window's running sums, which add up to a few hundred rows one by one. */
 #define FLR_RUNNING_NOISE 0x1p-48
 
 /* The same for a gram that the user summed, in roundings of its type. */

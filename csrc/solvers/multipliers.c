@@ -157,7 +157,7 @@ static bounds add_change(const turn_job *job, flr_extremes extremes, ptrdiff_t t
            noise = rows->factored.gram.noise + FLR_FLOAT64_NOISE;
     return (bounds){fmin(remaining, noise * extremes.strongest * extremes.strongest *
                                         norm_of(job, job->residuals, t) * gain),
-                    DBL_EPSILON *
+                    FLR_SPREAD_ROUNDING *
                         (rows->widest * rows->widest * norm_of(job, job->multipliers, t) / size +
                          sqrt(squares) * gain)};
 }
@@ -318,8 +318,8 @@ flr_status flr_solve_multipliers(const flr_rows *self, const flr_share *share, d
     if (self->request->held_out)
         FLR_TRY(find_inverse_diagonal(self, &norms));
     flr_extremes extremes = flr_extremes_of(self);
-    bool mild = self->as_given &&
-                2 * DBL_EPSILON * extremes.strongest <= self->request->tolerance * extremes.weakest;
+    bool mild = self->as_given && FLR_SPREAD_ROUNDING * extremes.strongest <=
+                                      self->request->tolerance * extremes.weakest;
     turn_job job = {self, share, penalty, .precision = mild ? FLR_DOUBLE : FLR_DOUBLE_DOUBLE};
     ptrdiff_t size =
         flr_max(1, flr_min(2 * FLR_STRIP, FLR_SLAB_BYTES / 8 / self->terms.model.terms));

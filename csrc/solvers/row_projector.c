@@ -133,7 +133,7 @@ flr_status flr_project_by_rows(const flr_rows *rows, flr_share *share) {
     double condition = extremes.strongest / extremes.weakest;
     double reach = rows->widest / extremes.strongest * FLR_TYPICAL_COEFFICIENTS;
     bool mild = noise * condition * condition * reach <= tolerance;
-    bool fair = 2 * DBL_EPSILON * condition * reach <= tolerance;
+    bool fair = FLR_SPREAD_ROUNDING * condition * reach <= tolerance;
     bool pays = share->ridges
                     ? flr_has_gram_spectrum()
                     : count >= FLR_LEAST_PROJECTED && count >= (mild ? size / 2 : size / 3);
@@ -163,7 +163,7 @@ flr_status flr_project_by_rows(const flr_rows *rows, flr_share *share) {
         FLR_TRY(orthonormalize(rows, &self, along));
     self.errors = (flr_error_model){0.5 / extremes.weakest, 0,
                                     mild   ? noise * condition * condition
-                                    : fair ? DBL_EPSILON * condition
+                                    : fair ? FLR_SPREAD_ROUNDING * condition
                                            : noise};
     return flr_project(&self, share->ridges, &share->choice);
 }
