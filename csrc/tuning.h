@@ -128,6 +128,9 @@ enum {
  */
 #define FLR_TYPICAL_COEFFICIENTS 3
 
+/* Through the rows, a projector breaks even at about this many targets for each row. */
+#define FLR_PROJECTED_SHARE 0.6
+
 /* A residual within this share of the target's norm meets the promise on rss whatever its error. */
 #define FLR_VANISHING_RESIDUAL 1e-14
 

@@ -67,7 +67,9 @@ static void scale_and_centre(turn_job *job, ptrdiff_t t) {
         dd_set(given, i, dd_scale(dd_get(given, i), scale));
     flr_vector *centred = rows->terms.model.intercept ? &job->given : &job->residuals;
     dd_copy(spare, given, length);
-    dd mean = rows->centred ? flr_remove_mean(rows, row_of(job, *centred, t)) : dd_from(0);
+    bool centres =
+        rows->terms.model.intercept || (rows->centred && !rows->request->coefficients_only);
+    dd mean = centres ? flr_remove_mean(rows, row_of(job, *centred, t)) : dd_from(0);
     double spread = norm_of(job, *centred, t);
     job->means[t] = rows->terms.model.intercept ? mean : dd_from(0);
     if (spread < 16 * FLR_DOUBLE_DOUBLE_NOISE * fabs(job->means[t].hi)) /* a constant */

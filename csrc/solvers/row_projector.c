@@ -136,7 +136,7 @@ flr_status flr_project_by_rows(const flr_rows *rows, flr_share *share) {
     bool fair = FLR_SPREAD_ROUNDING * condition * reach <= tolerance;
     bool pays = share->ridges
                     ? flr_has_gram_spectrum()
-                    : count >= FLR_LEAST_PROJECTED && count >= (mild ? size / 2 : size / 3);
+                    : count >= FLR_LEAST_PROJECTED && count >= FLR_PROJECTED_SHARE * (double)size;
     if (!pays || flr_is_polynomial(model) ||
         size * model->terms > flr_max(FLR_MAP_BYTES / 8, count * model->terms))
         return FLR_OK;

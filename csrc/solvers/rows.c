@@ -11,13 +11,15 @@ static flr_status weigh_rows(flr_rows *self) {
     self->present = FLR_TAKE(context, ptrdiff_t, rows);
     FLR_TRY(context->status);
     context->kernels->roots(&self->terms, self->basis.root_scale, 0, rows, roots, &(ptrdiff_t){0});
-    self->root_norm = dd_sqrt(context->kernels->dot(roots, roots, rows));
+    bool weighted = flr_has_row_weights(&self->terms);
+    self->root_norm =
+        dd_sqrt(weighted ? context->kernels->dot(roots, roots, rows) : dd_from((double)rows));
     dd inverse = dd_div(dd_from(1), self->root_norm);
     self->rows = 0;
     for (ptrdiff_t i = 0; i < rows; i++) {
         if (roots.hi[i] != 0)
             self->present[self->rows++] = i;
-        dd_set(roots, i, dd_mul(dd_get(roots, i), inverse));
+        dd_set(roots, i, weighted ? dd_mul(dd_get(roots, i), inverse) : inverse);
     }
     return FLR_OK;
 }
