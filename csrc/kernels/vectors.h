@@ -29,30 +29,46 @@ FLR_INLINE void add_multiple_plain(double factor, const double *a, double *b, pt
         b[i] += factor * a[i];
 }
 
+/* In a tree, which keeps the additions from waiting on each other. */
+FLR_INLINE dd vdd_total(vdd sum) {
+    UNROLL for (int span = 1; span < LANES; span *= 2) {
+        vdd other = sum;
+        vec_exchange(&sum.hi, &other.hi, span);
+        vec_exchange(&sum.lo, &other.lo, span);
+        sum = vdd_add(sum, other);
+    }
+    return (dd){sum.hi[0], sum.lo[0]};
+}
+
 static dd dot(flr_vector a, flr_vector b, ptrdiff_t count) {
     if (!b.lo)
         return dd_from(dot_plain(a.hi, b.hi, count));
-    dd total = {0};
+    if (count < LANES) {
+        dd total = {0};
+        for (ptrdiff_t i = 0; i < count; i++)
+            total = dd_mul_add(dd_get(a, i), dd_get(b, i), total);
+        return total;
+    }
+    vdd sums[4] = {0};
     ptrdiff_t i = 0;
-    if (count >= 4 * LANES) {
-        vdd sums[4] = {0};
-        for (; i + 4 * LANES <= count; i += 4 * LANES) {
-            UNROLL for (int s = 0; s < 4; s++) {
-                ptrdiff_t at = i + s * LANES;
-                sums[s] =
-                    vdd_add(sums[s], vdd_loose_mul(vdd_load_if(a.lo, a, at), vdd_load(b, at)));
-            }
-        }
-        for (; i + LANES <= count; i += LANES)
-            sums[0] = vdd_add(sums[0], vdd_loose_mul(vdd_load_if(a.lo, a, i), vdd_load(b, i)));
-        vdd sum = vdd_add(vdd_add(sums[0], sums[1]), vdd_add(sums[2], sums[3]));
-        UNROLL for (int lane = 0; lane < LANES; lane++) {
-            total = dd_add(total, (dd){sum.hi[lane], sum.lo[lane]});
+    for (; i + 4 * LANES <= count; i += 4 * LANES) {
+        UNROLL for (int s = 0; s < 4; s++) {
+            ptrdiff_t at = i + s * LANES;
+            sums[s] = vdd_add(sums[s], vdd_loose_mul(vdd_load_if(a.lo, a, at), vdd_load(b, at)));
         }
     }
-    for (; i < count; i++)
-        total = dd_mul_add(dd_get(a, i), dd_get(b, i), total);
-    return total;
+    vdd sum = i ? vdd_add(vdd_add(sums[0], sums[1]), vdd_add(sums[2], sums[3])) : sums[0];
+    for (; i + LANES <= count; i += LANES)
+        sum = vdd_add(sum, vdd_loose_mul(vdd_load_if(a.lo, a, i), vdd_load(b, i)));
+    if (i < count) { /* the last vector overlaps the one before, whose products are masked */
+        static const int64_t KEPT[2 * FLR_MOST_LANES] = {
+            [FLR_MOST_LANES] = -1, -1, -1, -1, -1, -1, -1, -1};
+        vec_mask kept;
+        memcpy(&kept, KEPT + FLR_MOST_LANES - LANES + count - i, sizeof kept);
+        vdd last = vdd_loose_mul(vdd_load_if(a.lo, a, count - LANES), vdd_load(b, count - LANES));
+        sum = vdd_add(sum, (vdd){(vec)(kept & (vec_mask)last.hi), (vec)(kept & (vec_mask)last.lo)});
+    }
+    return vdd_total(sum);
 }
 
 static void add_multiple(dd factor, flr_vector a, flr_vector b, ptrdiff_t count) {

@@ -186,12 +186,12 @@ flr_status flr_score_moments(flr_context *context, const flr_moments *moments,
     const flr_model *model = &moments->model;
     flr_mark mark = flr_set_mark(context);
     for (ptrdiff_t first = 0; first < model->targets && !flr_stopped(context, 0);
-         first += FLR_LEAST_TURN) {
+         first += FLR_ROW_GROUP) {
         flr_moments part = *moments;
         flr_basis basis;
-        if (moments->sides.hi || model->targets > FLR_LEAST_TURN)
+        if (moments->sides.hi || model->targets > FLR_ROW_GROUP)
             FLR_TRY(flr_moments_of_targets(context, moments, first,
-                                           flr_min(FLR_LEAST_TURN, model->targets - first), &part));
+                                           flr_min(FLR_ROW_GROUP, model->targets - first), &part));
         FLR_TRY(flr_basis_of_targets(context, &part.model, &solution->basis, first, &basis));
         FLR_TRY(score(context, &part, &basis, solution->relations + first * (model->terms + 1),
                       errors + first));

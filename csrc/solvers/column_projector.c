@@ -210,13 +210,16 @@ static bool is_tame(const flr_factorization *factorization, double ridge) {
 }
 
 flr_status flr_start_column_projector(const flr_factorization *factorization, flr_projector *self,
-                                      bool *possible) {
+                                      bool shrinks, bool *possible) {
     flr_context *context = self->context;
     const flr_moments *moments = factorization->moments;
     flr_penalized penalized = {.solver = factorization->solver};
     bool mapped = flr_is_polynomial(&moments->model) ||
                   factorization->triangle.rank < factorization->triangle.size;
     *possible = is_tame(factorization, self->ridge);
+    if (mapped &&
+        shrinks) /* the map is then that of the least norm, where every ridge's fit lies */
+        self->ridge = 0;
     if (!*possible)
         return FLR_OK;
     if (mapped && moments->gram.precision == FLR_DOUBLE)
@@ -227,7 +230,7 @@ flr_status flr_start_column_projector(const flr_factorization *factorization, fl
     source *from = self->source = FLR_ZEROS(context, source, 1);
     FLR_TRY(context->status);
     from->factorization = factorization;
-    self->penalized = !mapped && (self->ridge > 0 || self->request->by_target);
+    self->penalized = shrinks || (!mapped && self->ridge > 0);
     self->slabs = &from->slabs;
     FLR_TRY(invert(self, from, penalized.solver.triangle));
     FLR_TRY(find_widths(self, moments));

@@ -72,12 +72,12 @@ static flr_status solve_share(void *argument, flr_share *share) {
     flr_context *context = factorization->solver.context;
     flr_projector projector = {context, &many->design, &many->request, share->solution,
                                .ridge = share->ridge};
-    bool possible =
-        share->choice.count >= FLR_LEAST_PROJECTED &&
-        !(flr_walked_kinds(&many->design) && many->design.model.terms > FLR_WIDEST_UNPACKED);
+    bool possible = share->ridges ? flr_has_gram_spectrum()
+                                  : flr_repays_packing(&many->design, share->choice.count);
     flr_status status =
-        possible ? flr_start_column_projector(factorization, &projector, &possible) : FLR_OK;
-    if (!status && possible && (!share->ridges || (projector.penalized && flr_has_gram_spectrum())))
+        possible ? flr_start_column_projector(factorization, &projector, share->ridges, &possible)
+                 : FLR_OK;
+    if (!status && possible)
         status = flr_project(&projector, share->ridges, &share->choice);
     if (status &&
         (status != FLR_NEEDS_PRECISION || factorization->triangle.precision == FLR_DOUBLE))

@@ -154,14 +154,21 @@ static bounds add_change(const turn_job *job, flr_extremes extremes, ptrdiff_t t
     double remaining = 64 * rows->factored.conditioning.contraction * change / size;
     if (!rows->as_given)
         return (bounds){remaining, 0};
-    size = fmax(size, norm_of(job, job->given, t));
-    double gain = rows->widest / extremes.weakest / size,
-           noise = rows->factored.gram.noise + FLR_FLOAT64_NOISE;
-    return (bounds){fmin(remaining, noise * extremes.strongest * extremes.strongest *
-                                        norm_of(job, job->residuals, t) * gain),
+    double target = norm_of(job, job->given, t), multipliers = norm_of(job, job->multipliers, t);
+    size = fmax(size, target);
+    double gain = rows->widest / extremes.weakest / size;
+    double unsolved = (rows->factored.gram.noise + FLR_FLOAT64_NOISE) * extremes.strongest *
+                      extremes.strongest * norm_of(job, job->residuals, t);
+    bounds error = {fmin(remaining, unsolved * gain),
                     FLR_SPREAD_ROUNDING *
-                        (rows->widest * rows->widest * norm_of(job, job->multipliers, t) / size +
-                         sqrt(squares) * gain)};
+                        (rows->widest * rows->widest * multipliers / size + sqrt(squares) * gain)};
+    if (job->penalty.hi == 0 || multipliers == 0 || rows->request->coefficients_only)
+        return error;
+    /* The residual is a multiple of the multipliers, which so have a tolerance of their own. */
+    gain = 2 * rows->request->tolerance / FLR_SQUARE_TOLERANCE /
+           (extremes.weakest * extremes.weakest * multipliers);
+    return (bounds){fmax(error.remaining, unsolved * gain),
+                    fmax(error.floor, FLR_SPREAD_ROUNDING * (target + sqrt(squares)) * gain)};
 }
 
 /* Gives FLR_NEEDS_PRECISION if float64 passes will not do, and FLR_SWAMPED if nothing does. */

@@ -26,10 +26,17 @@ flr_route flr_plan(const flr_design *design, const flr_request *request, bool ma
     return wide ? FLR_BY_ROWS : FLR_BY_COLUMNS;
 }
 
+/* Turns would walk sparse terms, but multiply as many targets by each other as there are terms. */
+bool flr_repays_packing(const flr_design *design, ptrdiff_t targets) {
+    ptrdiff_t terms = design->model.terms;
+    return targets >= FLR_LEAST_PROJECTED &&
+           (!flr_walked_kinds(design) || terms <= FLR_WIDEST_UNPACKED || terms <= 2 * targets);
+}
+
 /* In cycles beyond those of the products that both ways need. */
 bool flr_projector_pays(const flr_design *design, ptrdiff_t targets, bool refined) {
     double m = (double)design->rows, n = (double)design->model.terms, k = (double)targets;
-    if (targets < FLR_LEAST_PROJECTED || (flr_walked_kinds(design) && n > FLR_WIDEST_UNPACKED))
+    if (!flr_repays_packing(design, targets))
         return false;
     double in_gram = m * k * k / 32 + k * (60 * n + 600) + (refined ? m * k * (n + k) / 2 : 0);
     double projected =

@@ -23,7 +23,8 @@ typedef struct {
     flr_matrix sums, whitened, outputs;
     const double *squares, *along; /* the last rows of the first two */
     double explained[FLR_STRIP], scaled[FLR_STRIP], largest[FLR_STRIP], plain[FLR_STRIP];
-    double shortfall[FLR_STRIP], shrinking[FLR_STRIP];
+    double shortfall[FLR_STRIP];
+    double shrinking[FLR_STRIP], drift[FLR_STRIP]; /* errors from that, in theta and in u */
 } strip;
 
 double flr_map_gain(const flr_projector *self) {
@@ -78,9 +79,11 @@ static void shrink(const projection *job, ptrdiff_t first, strip *s) {
             reach[t] = own > reach[t] ? own : reach[t];
         }
     }
-    for (ptrdiff_t t = 0; t < count; t++)
-        s->shrinking[t] =
-            2 * FLR_FLOAT64_NOISE * job->spectrum[0] * extra[t] * reach[t] * sqrt(squares[t]);
+    for (ptrdiff_t t = 0; t < count; t++) {
+        double error = FLR_FLOAT64_NOISE * job->spectrum[0] * extra[t] * sqrt(squares[t]);
+        s->shrinking[t] = 2 * error * reach[t];
+        s->drift[t] = error / (1 + extra[t] * job->spectrum[self->size - 1]);
+    }
 }
 
 static void multiply_strip(const projection *job, ptrdiff_t first, strip *s) {
@@ -141,7 +144,7 @@ static verdict find_norms(const projection *job, const strip *s, ptrdiff_t t, pt
     double residual = self->interpolates ? 0 : square - s->explained[t];
     double doubt =
         self->interpolates ? 0 : 3 * FLR_FLOAT64_NOISE * square + self->square_noise * s->scaled[t];
-    double error = ridge > 0 ? sqrt(error_square(job, s, t)) + s->shrinking[t] / job->map_gain : 0;
+    double error = ridge > 0 ? sqrt(error_square(job, s, t)) + s->drift[t] : 0;
     if (ridge > 0 && self->penalized) {
         residual -= ridge * s->plain[t];
         doubt += 2 * error * sqrt(job->spectrum ? s->explained[t] : ridge * s->plain[t]);

@@ -62,9 +62,10 @@ flr_status flr_project(flr_projector *self, const double *ridges, flr_choice *ch
 
 /* ---- column_projector.c ---- */
 
-/* Fill in all from `slabs` on, if that is possible. Gives FLR_NEEDS_PRECISION for a better gram. */
+/* Fill in all from `slabs` on, if that is possible. With `shrinks`, targets will have ridges of
+ * their own. Gives FLR_NEEDS_PRECISION for a better gram. */
 flr_status flr_start_column_projector(const flr_factorization *factorization, flr_projector *self,
-                                      bool *possible);
+                                      bool shrinks, bool *possible);
 
 /* ---- target_ridges.c ---- */
 

@@ -10,6 +10,9 @@
  * whether the gram's own solution would need refinement. */
 bool flr_projector_pays(const flr_design *design, ptrdiff_t targets, bool refined);
 
+/* Whether it has enough targets to be considered at all. */
+bool flr_repays_packing(const flr_design *design, ptrdiff_t targets);
+
 /* A copy that knows the roots of its weights, since finding them may read every target. Adds
  * to the count of dropped rows. */
 flr_status flr_with_roots(flr_context *context, const flr_design *design, flr_design *copy,
