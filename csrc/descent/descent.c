@@ -310,6 +310,10 @@ static flr_status find_constant(descent_job *job, bool *spanned) {
     run.cost_goal = FLR_CONSTANT_SHARE / 2;
     run.relative_goal = FLR_LEAST_SLACK;
     FLR_TRY(flr_take_steps(&run));
+    if (FLR_CONSTANT_SHARE < run.mean_square && run.mean_square < FLR_LEAST_SLACK) {
+        run.relative_goal = FLR_CONSTANT_SHARE; /* a term with a large offset hides the way on */
+        FLR_TRY(flr_take_steps(&run));
+    }
     *spanned = run.mean_square <= FLR_CONSTANT_SHARE;
     return FLR_OK;
 }

@@ -49,9 +49,11 @@ static flr_relation *new_targets(const flr_factorization *self) {
     for (ptrdiff_t t = 0; !context->status && t < model->targets; t++) {
         targets[t].is_target = true;
         targets[t].tolerance = tolerance;
-        targets[t].negligible = self->request->coefficients_only
-                                    ? INFINITY
-                                    : resolution * square_of_target(moments, columns[t]);
+        /* An offset excuses no error that better sums would remove. */
+        double square = moments->gram.precision == FLR_DOUBLE && !self->solver.design
+                            ? dd_cell(&moments->gram, columns[t], columns[t]).hi
+                            : square_of_target(moments, columns[t]);
+        targets[t].negligible = self->request->coefficients_only ? INFINITY : resolution * square;
         if (model->intercept)
             targets[t].spread = sqrt(flr_centred_square(&moments->gram, columns[t]));
     }
@@ -173,7 +175,7 @@ static flr_status change_rank(flr_factorization *self, ptrdiff_t change) {
  * chi-square bound of Laurent and Massart (2000). `square` is what all the columns leave. */
 static double noise_explains(const flr_factorization *self, ptrdiff_t columns, ptrdiff_t freedom,
                              double square) {
-    double exponent = FLR_NOISE_EXPONENT + log((double)self->moments->model.targets);
+    double exponent = FLR_NOISE_EXPONENT + log((double)(self->moments->model.targets + self->request->other_targets));
     return ((double)columns + 2 * sqrt((double)columns * exponent) + 2 * exponent) * square /
            (double)freedom;
 }

@@ -70,7 +70,7 @@ flr_status flr_factor_spectrum(flr_context *context, const flr_factor *factor, d
         least = flr_min(least, unit_exponent(factor, c));
         most = flr_max(most, unit_exponent(factor, c));
     }
-    int shift = (int)(least + most) / 2;
+    int shift = (int)flr_max((least + most) / 2, most - REACH); /* the largest are never cut */
     flr_mark mark = flr_set_mark(context);
     double *root = FLR_TAKE(context, double, rows *terms);
     FLR_TRY(context->status);

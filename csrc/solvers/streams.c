@@ -23,7 +23,9 @@ static flr_status solve_targets(flr_context *context, sides_job *job, ptrdiff_t 
     flr_moments moments;
     *parts = FLR_TAKE(context, flr_solution, job->request.count);
     FLR_TRY(flr_moments_of_targets(context, job->moments, choice.first, choice.count, &moments));
-    FLR_TRY(flr_solve_moments(context, &moments, &job->request, *parts));
+    flr_request request = job->request;
+    request.other_targets = model->targets - choice.count;
+    FLR_TRY(flr_solve_moments(context, &moments, &request, *parts));
     for (ptrdiff_t i = 0; i < job->request.count; i++)
         flr_place_targets(*parts + i, choice, &job->solutions[i]);
     return FLR_OK;
