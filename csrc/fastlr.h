@@ -336,9 +336,10 @@ typedef struct {
 
     /* For callers within the core: */
     bool keep_doubtful; /* take no column for rounding on the evidence of the targets */
-    ptrdiff_t other_targets; /* in other turns, each of which may find such a column a use by chance */
-    bool one_pass;      /* sum well enough at once, since every ridge would need refinement */
-    double *held_out;   /* see flr_solve_by_rows */
+    ptrdiff_t
+        other_targets; /* in other turns, each of which may find such a column a use by chance */
+    bool one_pass;     /* sum well enough at once, since every ridge would need refinement */
+    double *held_out;  /* see flr_solve_by_rows */
 } flr_request;
 
 typedef enum { FLR_BY_COLUMNS, FLR_BY_ROWS, FLR_BY_ITERATION } flr_route;

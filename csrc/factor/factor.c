@@ -172,12 +172,14 @@ static flr_status change_rank(flr_factorization *self, ptrdiff_t change) {
 }
 
 /* The most of a target's square that so many columns of noise explain, but for a small chance: the
- * chi-square bound of Laurent and Massart (2000). `square` is what all the columns leave. */
+ * chi-square bound of Laurent and Massart (2000). `square` is what all the columns leave. Few rows
+ * make that a rough measure of the noise, and the exponential gives the tail of Student's t. */
 static double noise_explains(const flr_factorization *self, ptrdiff_t columns, ptrdiff_t freedom,
                              double square) {
-    double exponent = FLR_NOISE_EXPONENT + log((double)(self->moments->model.targets + self->request->other_targets));
-    return ((double)columns + 2 * sqrt((double)columns * exponent) + 2 * exponent) * square /
-           (double)freedom;
+    double exponent = FLR_NOISE_EXPONENT +
+                      log((double)(self->moments->model.targets + self->request->other_targets));
+    double bound = (double)columns + 2 * sqrt((double)columns * exponent) + 2 * exponent;
+    return expm1(bound / (double)freedom) * square;
 }
 
 /* What a target may lose with so many columns: what noise explains and, if any of them looks just

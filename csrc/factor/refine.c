@@ -102,6 +102,13 @@ static flr_status take_steps(const newton *self) {
     return FLR_OK;
 }
 
+/* The residual that a float64 factor may take for rounding. That of a narrow type is left to a
+ * better factor, which asks the targets. */
+static double excused(const flr_solver *solver, const flr_relation *suspect) {
+    flr_threshold threshold = flr_relation_threshold(solver->system, suspect);
+    return solver->system->has_targets ? threshold.exact : threshold.certain;
+}
+
 static bool is_settled(const flr_solver *solver, const flr_relation *relation) {
     if (relation->is_target)
         return relation->error <= relation->tolerance &&
@@ -109,7 +116,7 @@ static bool is_settled(const flr_solver *solver, const flr_relation *relation) {
                    FLR_SQUARE_TOLERANCE * fabs(relation->square.hi) + relation->negligible;
     if (solver->triangle->precision == FLR_DOUBLE_DOUBLE)
         return relation->error <= FLR_DEPENDENCY_TOLERANCE;
-    double rounding = flr_relation_threshold(solver->system, relation).certain;
+    double rounding = excused(solver, relation);
     return relation->error <= FLR_DEPENDENCY_TOLERANCE &&
            relation->square_error <= rounding * rounding / 100;
 }
@@ -117,7 +124,7 @@ static bool is_settled(const flr_solver *solver, const flr_relation *relation) {
 static bool is_independent(const flr_solver *solver, const flr_relation *relation) {
     if (relation->is_target || solver->triangle->precision == FLR_DOUBLE_DOUBLE)
         return false;
-    double rounding = flr_relation_threshold(solver->system, relation).certain;
+    double rounding = excused(solver, relation);
     return relation->square.hi - 8 * relation->square_error > rounding * rounding;
 }
 
@@ -234,7 +241,7 @@ static flr_status refine_by_source(const newton *self) {
 /* A suspect that is merely close to dependent shows it in a few rows, which saves a whole pass. */
 static flr_status screen_on_sample(const flr_solver *solver, const flr_relation *suspect) {
     flr_design sample = flr_row_range(solver->design, 0, solver->design->rows / 64);
-    double square = 0, rounding = flr_relation_threshold(solver->system, suspect).certain;
+    double square = 0, rounding = excused(solver, suspect);
     flr_sweep sweep = {.count = 1,
                        .precision = FLR_DOUBLE_DOUBLE,
                        .vectors = suspect->vector.hi,

@@ -43,7 +43,7 @@ static flr_status solve_turn(flr_context *context, void *argument, ptrdiff_t ind
                            .lean = many->request.lean,
                            .coefficients_only = many->request.coefficients_only,
                            .keep_doubtful = many->request.keep_doubtful,
- .other_targets = whole->model.targets - turn.count};
+                           .other_targets = whole->model.targets - turn.count};
     flr_design design;
     columns_job job = {&design, .has_basis = true, .request = &request, .solutions = &part};
     flr_mark mark = flr_set_mark(context);

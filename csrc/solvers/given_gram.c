@@ -112,9 +112,9 @@ static flr_status solve_turn(flr_context *context, flr_normal_equation *equation
         FLR_TRY(flr_solve_moments(context, &moments, &request, &solution));
     }
     double condition = solution.factor.condition;
-    equation->lossy |=
-        isfinite(condition) && condition * condition * equation->epsilon >
-                                   fmax(FLR_LOSSY_GRAM_ERROR, FLR_GIVEN_GRAM_ROUNDINGS * equation->epsilon);
+    equation->lossy |= isfinite(condition) &&
+                       condition * condition * equation->epsilon >
+                           fmax(FLR_LOSSY_GRAM_ERROR, FLR_GIVEN_GRAM_ROUNDINGS * equation->epsilon);
     for (ptrdiff_t c = 0; c < size; c++)
         for (ptrdiff_t t = 0; t < moments.model.targets; t++)
             equation->theta[c * equation->targets + turn->first + t] =

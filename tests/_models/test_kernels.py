@@ -179,3 +179,7 @@ def test_solve_gram_warns_when_the_gram_has_lost_the_solution(dtype, offset):
     with pytest.warns(fastlr.RankWarning, match=r"fastlr\.solve"):
         fastlr.solve_gram(*(part.astype(dtype) for part in fastlr.gram(X, y)))
     assert_allclose(fastlr.solve(X, y), [-offset / 2, 0.5], rtol=1e-12)
+
+
+def test_a_sound_gram_of_float16_gives_no_warning():
+    assert fastlr.solve_gram(np.eye(3, dtype=np.float16), np.ones(3)).tolist() == [1, 1, 1]

@@ -67,3 +67,11 @@ def test_a_group_gets_the_same_bits_whatever_its_neighbours(isa):
     X[1, :, 2], X[4], y[7] = X[1, :, 0], 0, 1e300
     others = np.setdiff1d(np.arange(16), [1, 4, 7])
     assert_array_equal(fastlr.fit_groups(X, y).theta[others], before[others])
+
+
+def test_an_offset_excuses_no_error_in_a_window():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((200, 1)) + 1e8
+    y = 2 * X[:, 0] + 1e-5 * rng.standard_normal(200)
+    expected = [fastlr.fit(X[end - 24 : end], y[end - 24 : end]).stderr for end in range(24, 201)]
+    assert_allclose(fastlr.fit_rolling(X, y, 24).stderr[23:], expected, rtol=1e-6)

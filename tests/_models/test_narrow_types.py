@@ -173,3 +173,31 @@ def test_the_rounding_of_one_large_row_hides_no_column(dtype, large):
     X = np.c_[a, b].astype(dtype)
     X[0] = large, large / 2
     assert_allclose(fastlr.fit(X, X.astype(float) @ [1, -2], ridge=1e-6).coef, [1, -2], rtol=1e-6)
+
+
+def celsius_and_fahrenheit(seed, rows, targets):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((rows, 4))
+    X[:, 3] = 1.8 * X[:, 0] + 32
+    X = X.astype(np.float32)
+    return X, X @ rng.standard_normal((4, targets)) + rng.standard_normal((rows, targets))
+
+
+@pytest.mark.filterwarnings("ignore::fastlr.RankWarning")
+@pytest.mark.parametrize("shape", [(12, 65), (20, 300)])
+def test_many_noisy_targets_find_no_use_for_rounding(shape):
+    for seed in range(40):
+        X, Y = celsius_and_fahrenheit(seed, *shape)
+        assert fastlr.fit(X, Y).rank == fastlr.fit_batches([(X, Y)]).rank == 3
+
+
+@pytest.mark.filterwarnings("ignore::fastlr.RankWarning")
+@pytest.mark.parametrize("rows", [12, 3000])
+def test_a_column_that_one_target_needs_stays_for_all(rows):
+    X, Y = celsius_and_fahrenheit(0, rows, 65)
+    Y[:, 0] = 1e6 * (X[:, 3] - 1.8 * X[:, 0].astype(float) - 32)
+    Y[:, 5:40] *= 1e100
+    expected = fastlr.fit(X.astype(float), Y)
+    for fit in fastlr.fit(X, Y), fastlr.fit_batches([(X, Y)]):
+        assert fit.rank == 4
+        assert np.all(abs(fit.coef - expected.coef) <= 1e-9 * abs(expected.coef).max(axis=0))

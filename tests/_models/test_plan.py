@@ -66,3 +66,22 @@ def test_leave_one_out_of_a_light_row_among_few():
     search = fastlr.ridge_cv(X, y, [0.0], cv="loo", weights=weights, keep_residuals=True)
     expected = y[0] - exact_fit(X[1:], y[1:], at=X[:1]).predictions[0]
     assert_allclose(search.residuals[0, 0], expected, rtol=1e-6)
+
+
+def test_descent_finds_the_constant_of_indicators_beside_an_offset():
+    rng = np.random.default_rng(0)
+    X = np.c_[1e4 + rng.standard_normal(600), np.eye(200)[np.arange(600) % 200]]
+    y = X[:, 0] + rng.standard_normal(600)
+    iterated, direct = (fastlr.fit(X, y, intercept=False, solver=s) for s in ("gd", "normal"))
+    assert_allclose(iterated.r2, direct.r2, rtol=1e-8)
+
+
+def test_leave_one_out_with_columns_at_both_ends_of_float64():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((40, 3))
+    y = X @ [1, 2, 3] + rng.standard_normal(40)
+    errors = [
+        fastlr.ridge_cv(X * [u, 1, 1 / u], y, [u], cv="loo", weights=np.full(40, 1 / u)).errors
+        for u in (1e100, 1e300)
+    ]
+    assert_allclose(*errors, rtol=1e-9)
