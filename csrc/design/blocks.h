@@ -14,7 +14,11 @@
 /* The block of a cell. `row` counts from the start of the blocks, not of the design. */
 static inline const flr_block *flr_block_at(const flr_design *design, ptrdiff_t variable,
                                             ptrdiff_t row) {
-    const flr_block *block = design->blocks;
+    const flr_block *block = design->blocks + (variable < design->block_count ? variable : 0);
+    if (block->first_variable == variable && block->variables && block->first_row <= row &&
+        row - block->first_row < block->rows)
+        return block; /* as in a table with a block for each column */
+    block = design->blocks;
     for (ptrdiff_t count = design->block_count; count > 1;) {
         const flr_block *middle = block + count / 2;
         bool reached = middle->first_variable + middle->variables <= variable ||

@@ -326,7 +326,8 @@ flr_status flr_factor_moments(flr_context *context, const flr_moments *moments,
         request->lean && design &&
         (penalized || request->by_target || request->coefficients_only) &&
         !flr_is_polynomial(&moments->model) &&
-        (double)moments->rows * pow((double)self->system.size, 2) > FLR_LEAST_ROUGH &&
+        (self->system.size > FLR_FEW_TERMS ||
+         moments->rows * self->system.size * self->system.size > FLR_LEAST_ROUGH) &&
         precision == FLR_DOUBLE;
     FLR_TRY(
         flr_factor_system(context, &self->system, precision, &self->triangle, &self->conditioning));
