@@ -176,7 +176,7 @@ static flr_status verify(descent_job *job, ptrdiff_t target, bool *right) {
     ptrdiff_t size = flr_min(job->design->rows, job->design->model.terms);
     bool narrow = size <= FLR_NARROW_DESCENT;
     *right = false;
-    if (narrow && !job->options->least_norm)
+    if (narrow && !(job->options->least_norm && job->probed))
         FLR_TRY(compare_with_direct(job, target, right));
     if (*right)
         return FLR_OK;
@@ -355,7 +355,11 @@ flr_status flr_descend(flr_context *context, const flr_design *design,
     /* A ridge and the user's own steps are tied to the raw powers. Centred ones converge sooner. */
     FLR_TRY(set_up(&job, flr_is_polynomial(model) && options->scaling != FLR_UNSCALED &&
                              !options->learning_rate && !options->ridge));
-    if (options->least_norm)
+    /* Where the normal equation will judge the result anyway, it shows whether that is unique. */
+    bool narrow = flr_min(design->rows, model->terms) <= FLR_NARROW_DESCENT;
+    if (options->least_norm && narrow)
+        FLR_TRY(solve_directly(&job));
+    if (options->least_norm && !(narrow && job.direct.theta && job.direct.rank == model->terms))
         FLR_TRY(probe_once(&job, 0));
     if (job.probe.null_vector && job.centred_powers) { /* the least norm is tied to them too */
         FLR_TRY(set_up(&job, false));
