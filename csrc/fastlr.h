@@ -114,8 +114,8 @@ typedef struct {
 typedef struct {
     ptrdiff_t features, targets, terms, degree;
     /* terms x degree: the features that each term multiplies, ascending and padded with -1. Terms
-     * are sorted by degree, then by factors, and start with every feature alone. NULL at degree 1.
-     */
+     * are sorted by degree, then by factors, and start with every feature alone. NULL at
+     * degree 1. */
     const int32_t *factors;
     bool intercept;
 } flr_model;

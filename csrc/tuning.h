@@ -87,8 +87,8 @@ enum {
      * Bounds need an eigenvalue only to within a factor of two. */
     FLR_LEAST_POWER_ROUNDS = 3,
     FLR_MOST_POWER_ROUNDS = 16,
-    /* Up to this many cells, sums that turn out to need scaling cost only microseconds to repeat.
-     */
+    /* Up to this many cells, sums that turn out to need scaling cost only microseconds
+     * to repeat. */
     FLR_UNSCALED_CELLS = 20000,
     /* Each step of refinement gains six digits, so more steps mean that it does not converge. */
     FLR_MOST_REFINEMENTS = 5,
@@ -124,8 +124,8 @@ enum {
 #define FLR_ROUGH_CONTRACTION 0x1p-7
 #define FLR_ROUGH_PIVOT 0x1p-42
 
-/* The norm of a noisy target's scaled coefficients, over the largest of them or the target's own.
- */
+/* The norm of a noisy target's scaled coefficients, over the largest of them or the
+ * target's own. */
 #define FLR_TYPICAL_COEFFICIENTS 3
 
 /* Through the rows, a projector breaks even at about this many targets for each row. */
@@ -157,8 +157,8 @@ enum {
  * up to this many times their variances. Counts and indicators stay far below it. */
 #define FLR_MILD_ROW_OFFSETS 8
 
-/* An SVD errs by the rounding of its largest value, so it vouches only for those this close to it.
- */
+/* An SVD errs by the rounding of its largest value, so it vouches only for those this close
+ * to it. */
 #define FLR_SVD_REACH 1e-7
 
 /* Residuals below this share of the parts that cancel in them are taken in double-double. */

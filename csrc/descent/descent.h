@@ -143,8 +143,8 @@ flr_status flr_take_round(flr_run_state *run);
 /* The smallest or largest eigenvalue of a tridiagonal matrix that is laid out like a run's. */
 double flr_extreme_eigenvalue(const flr_list *lanczos, bool largest);
 
-/* 2 over the largest eigenvalue of the Hessian on the scaled features, or zero if that overflows.
- */
+/* 2 over the largest eigenvalue of the Hessian on the scaled features, or zero if
+ * that overflows. */
 flr_status flr_stable_rate(const flr_quadratic *quadratic, double *rate);
 
 /* ---- verify.c: a small gradient does not show that the coefficients are right ---- */

@@ -74,8 +74,8 @@ static double log_stretch(const flr_quadratic *quadratic, ptrdiff_t term) {
            flr_column_exponent(&columns->design->model, &columns->basis, term);
 }
 
-/* Any scaling of the other columns leads to the same solution, so they keep the one that is best.
- */
+/* Any scaling of the other columns leads to the same solution, so they keep the one that
+ * is best. */
 void flr_scale_for_least_norm(flr_quadratic *quadratic, const flr_probe *probe) {
     ptrdiff_t terms = quadratic->length - 1, members = 0;
     double sum = 0;

@@ -266,8 +266,8 @@ static double faint_ridge(const flr_factorization *self) {
     const flr_moments *moments = self->moments;
     const flr_model *model = &moments->model;
     double ridge = 0;
-    /* Powers that cannot be fully centred may only seem dependent, and no ridge makes up for that.
-     */
+    /* Powers that cannot be fully centred may only seem dependent, and no ridge makes up
+     * for that. */
     for (ptrdiff_t v = 0; count_dependencies(self) && !model->intercept && v < model->features; v++)
         if (pow(fabs(moments->basis.centre[v]), (double)model->degree) * sqrt(DBL_EPSILON) > 1)
             return INFINITY;

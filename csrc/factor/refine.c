@@ -55,8 +55,8 @@ static void assume_errors(const flr_solver *solver, flr_relation *relation, doub
     relation->square_error = noise * squares + 2 * contraction * relation->penalty.hi;
 }
 
-/* Room for a round of Newton steps: for each relation, the gradient and the square at its vector.
- */
+/* Room for a round of Newton steps: for each relation, the gradient and the square at
+ * its vector. */
 typedef struct {
     const flr_solver *solver;
     flr_relation **relations;

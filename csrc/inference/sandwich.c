@@ -142,8 +142,8 @@ static void scale_residuals(const sandwich_job *job, ptrdiff_t target) {
         scores[r] *= job->roots[r];
 }
 
-/* Scores that stand alone are summed as they are and whitened afterwards, which keeps them sparse.
- */
+/* Scores that stand alone are summed as they are and whitened afterwards, which keeps
+ * them sparse. */
 static flr_status sum_meat(flr_context *context, void *argument, flr_precision precision) {
     sandwich_job *job = argument;
     const flr_factor *factor = &job->solution->factor;

@@ -30,8 +30,8 @@ FLR_INLINE void put(flr_vector cells, ptrdiff_t at, bool precise, vec values, ve
         vec_store(cells.hi + at, vec_fma(values, scale, -centre));
 }
 
-/* How many columns of Z are variables in the order of their blocks: the features, or targets alone.
- */
+/* How many columns of Z are variables in the order of their blocks: the features, or
+ * targets alone. */
 static ptrdiff_t plain_columns(const flr_design *design) {
     const flr_model *model = &design->model;
     return model->factors                      ? 0

@@ -134,8 +134,7 @@ static void combine(const double mix[4], double *a, double *b, ptrdiff_t count) 
     }
 }
 
-/* ---- Triangles. In float64 they go a band of LANES rows at a time, and what is left row by row.
- * ---- */
+/* ---- Triangles: in float64 a band of LANES rows at a time, then the rest row by row ---- */
 
 /* Per row of a band: its product with x, over the columns before the band. */
 FLR_INLINE vec band_products(const double *band, ptrdiff_t step, ptrdiff_t columns,
@@ -161,8 +160,8 @@ FLR_INLINE void add_band(const double *band, ptrdiff_t step, ptrdiff_t columns, 
     }
 }
 
-/* A band's square on the diagonal, without the diagonal and what is above it. Returns the diagonal.
- */
+/* A band's square on the diagonal, without the diagonal and what is above it. Returns
+ * the diagonal. */
 FLR_INLINE vec load_square(const double *corner, ptrdiff_t step, vec rows[LANES]) {
     vec places, diagonal = {0};
     UNROLL for (int i = 0; i < LANES; i++) places[i] = i;

@@ -1,7 +1,7 @@
 /* The one SVD. One-sided Jacobi rotations keep each singular value to its own relative accuracy,
  * whatever the sizes of the columns (Demmel and Veselic, "Jacobi's method is more accurate than
- * QR", 1992). They are slow on a large matrix, so a fast SVD goes first and stands if it can vouch.
- */
+ * QR", 1992). They are slow on a large matrix, so a fast SVD goes first and stands if it
+ * can vouch. */
 #include "linalg.h"
 
 enum { MOST_SWEEPS = 60, GROUP = 16 };

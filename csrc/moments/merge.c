@@ -7,8 +7,8 @@ static dd shift_between(const flr_basis *from, const flr_basis *to, ptrdiff_t v)
     return dd_sum(flr_ldexp(from->centre[v], change), -to->centre[v]);
 }
 
-/* The expansion of the columns about `to`'s centres in those about `from`'s, both in `to`'s scale.
- */
+/* The expansion of the columns about `to`'s centres in those about `from`'s, both in
+ * `to`'s scale. */
 static flr_expansion expand_between(flr_context *context, const flr_model *model,
                                     const flr_basis *from, const flr_basis *to) {
     ptrdiff_t variables = model->features + model->targets;

@@ -94,8 +94,8 @@ ptrdiff_t flr_cell_side(const flr_kernels *kernels, ptrdiff_t size, int workers,
 void flr_cell_ranges(ptrdiff_t index, ptrdiff_t side, ptrdiff_t size, flr_range *rows,
                      flr_range *columns);
 
-/* The gram of the rows of Z, over its terms, each multiplied by its gain: a power of two or zero.
- */
+/* The gram of the rows of Z, over its terms, each multiplied by its gain: a power of two
+ * or zero. */
 flr_status flr_gram_of_rows(flr_context *context, const flr_design *design, const flr_basis *basis,
                             const double *gains, flr_precision precision, flr_gram *gram);
 

@@ -35,8 +35,8 @@ void flr_streaming_block(const flr_design *design, ptrdiff_t columns, ptrdiff_t 
     *block_rows = flr_rows_in(3072, *block_columns, flr_is_row_major(design) ? FLR_ROW_GROUP : 32);
 }
 
-/* Whether float64 holds the cells of Z exactly, so that a double-double pass needs no low halves.
- */
+/* Whether float64 holds the cells of Z exactly, so that a double-double pass needs no
+ * low halves. */
 static bool packs_exactly(const flr_design *design, const flr_basis *basis) {
     bool exact = !flr_has_weights(design) && !flr_is_polynomial(&design->model);
     for (ptrdiff_t v = 0; exact && v < design->model.features + design->model.targets; v++)
@@ -129,8 +129,8 @@ typedef struct {
     ptrdiff_t count, step;
 } axis;
 
-/* List the cache lines of a rectangle, in runs along its denser axis. Returns how many there are.
- */
+/* List the cache lines of a rectangle, in runs along its denser axis. Returns how many
+ * there are. */
 static ptrdiff_t list_runs(flr_reader *reader, flr_run **end, const char *corner, axis a, axis b) {
     bool a_is_inner = b.count == 1 || (a.count > 1 && llabs(a.step) < llabs(b.step));
     axis inner = a_is_inner ? a : b, outer = a_is_inner ? b : a;

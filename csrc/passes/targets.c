@@ -219,8 +219,8 @@ static void square_layer(const strips_job *job, ptrdiff_t layer, flr_range colum
     job->context->kernels->cross_pair(&a, &b, out + columns.begin * step, step, &(flr_prefetch){0});
 }
 
-/* Long sums go through scratch, a chunk of layers at a time, and are then added in double-double.
- */
+/* Long sums go through scratch, a chunk of layers at a time, and are then added
+ * in double-double. */
 static void cross_strip(void *argument, ptrdiff_t task, int worker) {
     const strips_job *job = argument;
     ptrdiff_t part = task % job->sums->parts, strip = task / job->sums->parts;

@@ -22,8 +22,8 @@ typedef struct {
 flr_status flr_open_slabs(flr_context *context, const flr_design *design, const flr_basis *basis,
                           const flr_banded *whitening, flr_slabs *slabs);
 
-/* A'Y for a turn of targets, then a row with their squares. Parts of the rows have their own sums.
- */
+/* A'Y for a turn of targets, then a row with their squares. Parts of the rows have their
+ * own sums. */
 typedef struct {
     flr_design targets; /* alone */
     flr_basis basis;    /* theirs */

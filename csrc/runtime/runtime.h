@@ -81,8 +81,8 @@ typedef flr_status flr_serial_task(flr_context *context, void *job, ptrdiff_t in
 flr_status flr_for_each(flr_context *context, ptrdiff_t tasks, int workers, flr_serial_task *task,
                         void *job);
 
-/* Tasks of so many cycles each. Small ones share the threads out, and a large one takes them all.
- */
+/* Tasks of so many cycles each. Small ones share the threads out, and a large one takes
+ * them all. */
 flr_status flr_take_turns(flr_context *context, ptrdiff_t turns, double cycles,
                           flr_serial_task *task, void *job);
 

@@ -15,8 +15,8 @@ double flr_seconds(void) {
     return (double)ticks.QuadPart / (double)frequency.QuadPart;
 }
 
-/* The shortest sleep is a tick of the system's timer, up to 16 ms, which would outlast most jobs.
- */
+/* The shortest sleep is a tick of the system's timer, up to 16 ms, which would outlast
+ * most jobs. */
 void flr_yield(bool long_wait) {
     (void)long_wait;
     SwitchToThread();

@@ -193,8 +193,8 @@ static flr_status finish(flr_projector *self, const flr_gram *summed) {
     return FLR_OK;
 }
 
-/* Whether the units and the ridge leave the matrices within float64, and every dependency is exact.
- */
+/* Whether the units and the ridge leave the matrices within float64, and every dependency
+ * is exact. */
 static bool is_tame(const flr_factorization *factorization, double ridge) {
     const flr_moments *moments = factorization->moments;
     bool tame = factorization->triangle.rank && abs(flr_exponent(moments->basis.root_scale)) < 50 &&

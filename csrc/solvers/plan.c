@@ -74,8 +74,8 @@ flr_status flr_fit(flr_context *context, const flr_design *design, const flr_req
                    flr_solution *solutions) {
     ptrdiff_t terms = design->model.terms;
     if (flr_plan(design, request, false) == FLR_BY_ROWS) {
-        /* Dependent rows leave degrees of freedom, and so standard errors for the columns to give.
-         */
+        /* Dependent rows leave degrees of freedom, and so standard errors for the columns
+         * to give. */
         flr_mark mark = flr_set_mark(context);
         flr_status status =
             flr_solve_by_rows(context, design, terms > FLR_NARROW_TERMS, request, solutions);

@@ -134,8 +134,8 @@ static bool has_its_digits(const projection *job, const strip *s, ptrdiff_t t) {
                                     (spread > s->largest[t] ? spread : s->largest[t]);
 }
 
-/* Write the norms of target t of the strip, which is target i of the turn, and judge their errors.
- */
+/* Write the norms of target t of the strip, which is target i of the turn, and judge
+ * their errors. */
 static verdict find_norms(const projection *job, const strip *s, ptrdiff_t t, ptrdiff_t i) {
     const flr_projector *self = job->projector;
     flr_solution *solution = self->solution;

@@ -234,8 +234,8 @@ static flr_status factor_with(flr_rows *self, dd penalty) {
     return self->factored.triangle.rank < self->rank ? FLR_SWAMPED : FLR_OK;
 }
 
-/* A ridge that is small beside the least eigenvalue leaves that as it was, well above the rounding.
- */
+/* A ridge that is small beside the least eigenvalue leaves that as it was, well above
+ * the rounding. */
 static bool shows_independence(const flr_rows *self, double penalty) {
     double weakest = flr_extremes_of(self).weakest, rounding = 0;
     for (ptrdiff_t i = 0; i < self->terms.rows; i++)
