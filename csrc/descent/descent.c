@@ -101,6 +101,11 @@ static flr_status probe_once(descent_job *job, ptrdiff_t target) {
     return FLR_OK;
 }
 
+/* Whether the normal equation is as quick as a few steps. */
+static bool is_narrow(const flr_design *design) {
+    return flr_min(design->rows, design->model.terms) <= FLR_NARROW_DESCENT;
+}
+
 static double tolerance_of(const descent_job *job) {
     bool within_reach = flr_min(job->design->rows, job->design->model.terms) <= FLR_LARGEST_DIRECT;
     return job->options->in_place_of_direct && within_reach ? FLR_TOLERANCE
@@ -115,6 +120,16 @@ static flr_status solve_directly(descent_job *job) {
     if (status)
         job->direct.theta = NULL;
     return status == FLR_SWAMPED ? FLR_OK : status;
+}
+
+/* Where the normal equation will judge the result anyway, it shows whether that is unique. */
+static flr_status probe_unless_unique(descent_job *job) {
+    if (is_narrow(job->design)) {
+        FLR_TRY(solve_directly(job));
+        if (job->direct.theta && job->direct.rank == job->design->model.terms)
+            return FLR_OK;
+    }
+    return probe_once(job, 0);
 }
 
 /* Any solution will do where it is not unique, unless the least norm is asked for. */
@@ -174,7 +189,7 @@ static flr_status polish(descent_job *job, ptrdiff_t target, double *error) {
  * error does, but a cheap direct solution overrules a bound that fails or rests on a dependency. */
 static flr_status verify(descent_job *job, ptrdiff_t target, bool *right) {
     ptrdiff_t size = flr_min(job->design->rows, job->design->model.terms);
-    bool narrow = size <= FLR_NARROW_DESCENT;
+    bool narrow = is_narrow(job->design);
     *right = false;
     if (narrow && !(job->options->least_norm && job->probed))
         FLR_TRY(compare_with_direct(job, target, right));
@@ -355,12 +370,8 @@ flr_status flr_descend(flr_context *context, const flr_design *design,
     /* A ridge and the user's own steps are tied to the raw powers. Centred ones converge sooner. */
     FLR_TRY(set_up(&job, flr_is_polynomial(model) && options->scaling != FLR_UNSCALED &&
                              !options->learning_rate && !options->ridge));
-    /* Where the normal equation will judge the result anyway, it shows whether that is unique. */
-    bool narrow = flr_min(design->rows, model->terms) <= FLR_NARROW_DESCENT;
-    if (options->least_norm && narrow)
-        FLR_TRY(solve_directly(&job));
-    if (options->least_norm && !(narrow && job.direct.theta && job.direct.rank == model->terms))
-        FLR_TRY(probe_once(&job, 0));
+    if (options->least_norm)
+        FLR_TRY(probe_unless_unique(&job));
     if (job.probe.null_vector && job.centred_powers) { /* the least norm is tied to them too */
         FLR_TRY(set_up(&job, false));
         FLR_TRY(probe_once(&job, 0));

@@ -105,12 +105,13 @@ static double dot(const flr_quadratic *self, const double *a, const double *b) {
 void flr_scaled_gradient(const flr_quadratic *self, const double *gradient,
                          double *restrict scaled) {
     ptrdiff_t length = self->length;
-    const double *stretch = self->stretch;
-    if (!self->scaled)
+    if (!self->scaled) {
         memcpy(scaled, gradient, (size_t)length * sizeof(double));
-    for (ptrdiff_t c = 0; self->scaled && c < length; c++)
-        scaled[c] = gradient[c] * stretch[c];
-    if (self->scaled && self->leans)
+        return;
+    }
+    for (ptrdiff_t c = 0; c < length; c++)
+        scaled[c] = gradient[c] * self->stretch[c];
+    if (self->leans)
         flr_axpy(self->context->kernels, gradient[length - 1], self->lean, scaled, length);
 }
 

@@ -217,8 +217,8 @@ flr_status flr_start_column_projector(const flr_factorization *factorization, fl
     bool mapped = flr_is_polynomial(&moments->model) ||
                   factorization->triangle.rank < factorization->triangle.size;
     *possible = is_tame(factorization, self->ridge);
-    if (mapped &&
-        shrinks) /* the map is then that of the least norm, where every ridge's fit lies */
+    /* The map is then that of the least norm, where every ridge's fit lies. */
+    if (mapped && shrinks)
         self->ridge = 0;
     if (!*possible)
         return FLR_OK;

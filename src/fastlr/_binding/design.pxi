@@ -128,6 +128,8 @@ cdef class Design:
         part.c.roots.hi = doubles(roots, self.c.rows)
         return part
 
+    # ---- Passes ----
+
     def check(self):
         cdef Call call
         begin(&call)

@@ -96,7 +96,7 @@ def _outcome(rank: int, terms: int) -> str:
     return f"so rank is {rank:,} of {terms:,}. The fit is the one of least norm"
 
 
-@lru_cache(maxsize=64)  # A loop of tiny fits would spend a fifth of its time on the text.
+@lru_cache(maxsize=64)  # A loop of tiny wide fits would otherwise build it on every call.
 def _too_few(rows: int, rank: int, terms: int, intercept: bool) -> str:
     subject = f"{rows:,} rows are" if rows > 1 else "One row is"
     unknowns = f"{terms:,} columns" + " and an intercept" * intercept
