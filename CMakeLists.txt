@@ -67,7 +67,7 @@ if(targets_x86)
     add_kernels(avx512 -mavx2 -mfma -DFLR_EIGHT_LANES -Wno-psabi)
     target_compile_definitions(core PRIVATE FLR_EMULATE_AVX512)
   else()
-    add_kernels(avx512 -mavx512f -mavx512dq -mfma -mprefer-vector-width=512)
+    add_kernels(avx512 -mavx512f -mavx512dq -mavx512vl -mfma -mprefer-vector-width=512)
   endif()
 endif()
 

@@ -118,6 +118,11 @@ static bool is_unmasked(const flr_block *block) {
 }
 
 /* A variable may be stored in several pieces, as Arrow columns are. */
+static bool is_whole(const flr_design *design, const flr_block *block) {
+    return !block->first_row &&
+           (block + 1 == design->blocks + design->block_count || !block[1].first_row);
+}
+
 static const double *fetch_part(const flr_design *design, ptrdiff_t variable, ptrdiff_t row,
                                 ptrdiff_t count, bool remainders, double *scratch) {
     row += design->first_row;
@@ -128,9 +133,7 @@ static const double *fetch_part(const flr_design *design, ptrdiff_t variable, pt
         ptrdiff_t column = variable - block->first_variable;
         at -= block->first_row;
         if (order) {
-            const flr_block *next = block + 1;
-            bool whole = !block->first_row && !flr_is_sparse(block) &&
-                         (next == design->blocks + design->block_count || !next->first_row);
+            bool whole = is_whole(design, block) && !flr_is_sparse(block);
             length = whole ? count : 1;
             read_column(block, column, whole ? 0 : at, whole ? order : NULL, length, remainders,
                         scratch + done);
@@ -164,24 +167,31 @@ static const double *fetch_remainders(const flr_design *design, ptrdiff_t variab
     return fetch_part(design, variable, row, count, true, scratch);
 }
 
-/* The block of `variable`, if it holds all these rows side by side as float64 or float32. */
+/* The block of `variable`, if it holds all these rows as plain float64 or float32. `row` counts
+ * from the start of the blocks or of their order. */
+static const flr_block *block_of_rows(const flr_design *design, ptrdiff_t variable, ptrdiff_t row,
+                                      ptrdiff_t count) {
+    const flr_block *block = flr_block_at(design, variable, design->order ? 0 : row);
+    bool holds = design->order ? is_whole(design, block) : row + count <= block->first_row + block->rows;
+    return holds && block->values.type <= FLR_FLOAT32 && is_unmasked(block) ? block : NULL;
+}
+
+/* The same for a row of the design, if the rows are in turn and each has its values side by side. */
 static const flr_block *row_major_block(const flr_design *design, ptrdiff_t variable, ptrdiff_t row,
                                         ptrdiff_t count) {
-    row += design->first_row;
-    const flr_block *block = flr_block_at(design, variable, row);
-    const flr_array *values = &block->values;
-    bool adjacent = (values->type == FLR_FLOAT64 && values->column_step == sizeof(double)) ||
-                    (values->type == FLR_FLOAT32 && values->column_step == sizeof(float));
-    bool usable = adjacent && is_unmasked(block) && !design->order &&
-                  row + count <= block->first_row + block->rows;
-    return usable ? block : NULL;
+    const flr_block *block =
+        design->order ? NULL : block_of_rows(design, variable, design->first_row + row, count);
+    return block && block->values.column_step == (block->values.type == FLR_FLOAT32 ? 4 : 8) ? block : NULL;
+}
+
+static const char *address_in(const flr_block *block, ptrdiff_t variable, ptrdiff_t row) {
+    return block->values.data + (row - block->first_row) * block->values.row_step +
+           (variable - block->first_variable) * block->values.column_step;
 }
 
 static const char *address_of(const flr_design *design, const flr_block *block, ptrdiff_t variable,
                               ptrdiff_t row) {
-    return block->values.data +
-           (design->first_row + row - block->first_row) * block->values.row_step +
-           (variable - block->first_variable) * block->values.column_step;
+    return address_in(block, variable, design->first_row + row);
 }
 
 static void flag_entry(void *flags, ptrdiff_t row, ptrdiff_t column, dd value) {

@@ -47,6 +47,7 @@ const flr_kernels TABLE(FLR_ISA) = {
     .tile_columns = TILE_PANELS * LANES,
     .depth = DEPTH,
     .pack = pack,
+    .pack_across = pack_across,
     .fetch = fetch,
     .fetch_remainders = fetch_remainders,
     .probe = probe,

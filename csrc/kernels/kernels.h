@@ -89,6 +89,11 @@ typedef struct flr_kernels {
     /* Fill `packed` from this row and column of Z on, before weighting. */
     void (*pack)(flr_packer *packer, ptrdiff_t row, ptrdiff_t column, const flr_packed *packed);
 
+    /* The transpose, with each term times its gain, and no rows of padding. Returns false, having
+     * done nothing, unless one block holds the terms as plain floats and no row has a weight. */
+    bool (*pack_across)(const flr_packer *packer, ptrdiff_t row, ptrdiff_t term, const double *gains,
+                        const flr_packed *into);
+
     /* One variable as stored, in `scratch` or where it lies. */
     const double *(*fetch)(const flr_design *design, ptrdiff_t variable, ptrdiff_t row,
                            ptrdiff_t count, double *scratch);

@@ -2,6 +2,7 @@
  * hold their columns side by side, and otherwise from columns, transposed. */
 
 static const double ZEROS[FLR_MOST_ROWS];
+static const double MINUS_ONES[FLR_MOST_LANES] = {-1, -1, -1, -1, -1, -1, -1, -1};
 
 /* Whole panels that a block holds row by row, as float64 or float32. A plain block is one too. */
 typedef struct {
@@ -39,6 +40,17 @@ static ptrdiff_t plain_columns(const flr_design *design) {
                                                : model->targets;
 }
 
+static row_panels rows_from(const flr_packer *packer, const flr_block *block, ptrdiff_t row,
+                            ptrdiff_t column) {
+    return (row_panels){address_of(packer->design, block, flr_stored_variable(packer->design, column), row),
+                        0,
+                        block->values.row_step,
+                        LANES * block->values.column_step,
+                        block->values.type == FLR_FLOAT32,
+                        packer->basis->scale + column,
+                        packer->basis->centre + column};
+}
+
 /* The panels among `columns` from `column` on that one block holds row by row. May be none. */
 static row_panels find_panels(const flr_packer *packer, ptrdiff_t row, ptrdiff_t rows,
                               ptrdiff_t column, ptrdiff_t columns) {
@@ -49,15 +61,11 @@ static row_panels find_panels(const flr_packer *packer, ptrdiff_t row, ptrdiff_t
     const flr_block *block = possible ? row_major_block(design, variable, row, rows) : NULL;
     if (!block)
         return (row_panels){0};
+    row_panels panels = rows_from(packer, block, row, column);
     ptrdiff_t available =
         flr_min(block->first_variable + block->variables - variable, plain - column);
-    return (row_panels){address_of(design, block, variable, row),
-                        (available < columns ? available : columns) / LANES * LANES,
-                        block->values.row_step,
-                        LANES * block->values.column_step,
-                        block->values.type == FLR_FLOAT32,
-                        packer->basis->scale + column,
-                        packer->basis->centre + column};
+    panels.columns = flr_min(available, columns) / LANES * LANES;
+    return panels;
 }
 
 FLR_INLINE void copy_rows(const row_panels *from, ptrdiff_t r, int count, const flr_packed *packed,
@@ -97,20 +105,94 @@ __attribute__((noinline)) static void copy_panels(flr_prefetch *prefetch, const 
         WITH_FLAG(from->floats, copy_panels_as, false, prefetch, *from, *packed);
 }
 
-FLR_INLINE ptrdiff_t padded_rows(ptrdiff_t rows) {
-    return (rows + FLR_ROW_GROUP - 1) / FLR_ROW_GROUP * FLR_ROW_GROUP;
+/* A panel whose rows are in two pieces at most, such as the last features and the targets. */
+typedef struct {
+    uintptr_t starts[2]; /* where lane 0 would be */
+    ptrdiff_t row_steps[2];
+    lane_set lanes[2];
+    bool floats[2];
+    const int64_t *order;
+    vec scale, centre;
+} pieced_panel;
+
+static bool find_pieces(const flr_packer *packer, ptrdiff_t row, ptrdiff_t rows, ptrdiff_t column,
+                        ptrdiff_t columns, pieced_panel *panel) {
+    const flr_design *design = packer->design;
+    ptrdiff_t one = flr_width(&design->model) - 1, end = flr_min(columns, LANES);
+    ptrdiff_t variables = flr_min(end, one - column), lane = 0;
+    if (design->model.factors || design->stored)
+        return false;
+    row += design->first_row;
+    panel->order = design->order ? design->order + row : NULL;
+    for (int p = 0; p < 2; p++) {
+        panel->lanes[p] = lanes_from(0, 0);
+        panel->starts[p] = (uintptr_t)ZEROS;
+        panel->row_steps[p] = panel->floats[p] = 0;
+        if (lane == variables)
+            continue;
+        ptrdiff_t variable = flr_stored_variable(design, column + lane);
+        const flr_block *block = block_of_rows(design, variable, row, rows);
+        if (!block)
+            return false;
+        ptrdiff_t size = block->values.type == FLR_FLOAT32 ? 4 : 8;
+        ptrdiff_t count = block->values.column_step == size
+                              ? block->first_variable + block->variables - variable
+                              : 1;
+        count = flr_min(count, variables - lane);
+        panel->lanes[p] = lanes_from(lane, count);
+        panel->starts[p] = (uintptr_t)address_in(block, variable, design->order ? 0 : row) -
+                           (uintptr_t)(lane * size);
+        panel->row_steps[p] = block->values.row_step;
+        panel->floats[p] = size == 4;
+        lane += count;
+    }
+    panel->scale = vec_load_first(false, packer->basis->scale + column, variables);
+    panel->centre = vec_load_lanes(false, (uintptr_t)MINUS_ONES, lanes_from(variables, end - variables),
+                                   vec_load_first(false, packer->basis->centre + column, variables));
+    return lane == variables;
 }
 
-/* `values`, in a place where whole row groups can be read. */
-static const double *padded(const double *values, ptrdiff_t rows, double *scratch) {
-    if (!values || rows % FLR_ROW_GROUP == 0)
-        return values;
-    if (values != scratch) {
-        memcpy(scratch, values, (size_t)rows * sizeof *values);
+FLR_INLINE void join_pieces_as(bool first_floats, bool second_floats, bool precise, bool ordered,
+                               flr_prefetch *shared, pieced_panel from, flr_packed packed) {
+    flr_prefetch prefetch = *shared;
+    for (ptrdiff_t group = 0; group < packed.rows; group += FLR_ROW_GROUP) {
+        prefetch_step(&prefetch);
+        ptrdiff_t end = flr_min(group + FLR_ROW_GROUP, packed.rows);
+        _Pragma("GCC unroll 8") for (ptrdiff_t r = group; r < end; r++) {
+            ptrdiff_t at = ordered ? (ptrdiff_t)from.order[r] : r;
+            vec cells = vec_load_lanes(first_floats, from.starts[0] + (uintptr_t)(at * from.row_steps[0]),
+                                       from.lanes[0], (vec){0});
+            cells = vec_load_lanes(second_floats, from.starts[1] + (uintptr_t)(at * from.row_steps[1]),
+                                   from.lanes[1], cells);
+            put(packed.cells, r * LANES, precise, cells, from.scale, from.centre);
+        }
     }
-    for (ptrdiff_t r = rows; r % FLR_ROW_GROUP; r++)
-        scratch[r] = 0;
-    return scratch;
+    *shared = prefetch;
+}
+
+FLR_INLINE void join_pieces_with(bool precise, bool ordered, flr_prefetch *prefetch,
+                                 const pieced_panel *from, const flr_packed *packed) {
+    if (from->floats[1])
+        WITH_FLAG(from->floats[0], join_pieces_as, true, precise, ordered, prefetch, *from, *packed);
+    else
+        WITH_FLAG(from->floats[0], join_pieces_as, false, precise, ordered, prefetch, *from, *packed);
+}
+
+/* Pack the first panel of `packed` if it is such a one, and return its width. */
+__attribute__((noinline)) static ptrdiff_t join_pieces(flr_packer *packer, ptrdiff_t row,
+                                                       ptrdiff_t column, const flr_packed *packed) {
+    pieced_panel from;
+    if (!find_pieces(packer, row, packed->rows, column, packed->columns, &from))
+        return 0;
+    if (from.order)
+        WITH_FLAG(packed->cells.lo, join_pieces_with, true, &packer->prefetch, &from, packed);
+    else
+        WITH_FLAG(packed->cells.lo, join_pieces_with, false, &packer->prefetch, &from, packed);
+    return LANES;
+}
+
+FLR_INLINE ptrdiff_t padded_rows(ptrdiff_t rows) {
+    return (rows + FLR_ROW_GROUP - 1) / FLR_ROW_GROUP * FLR_ROW_GROUP;
 }
 
 /* `scratch` holds two padded columns. */
@@ -121,7 +203,7 @@ static column_view view_variable(const flr_packer *packer, ptrdiff_t variable, p
     double *second = scratch + padded_rows(rows);
     const double *values = fetch(design, stored, row, rows, scratch);
     const double *remainders = fetch_remainders(design, stored, row, rows, values, second);
-    return (column_view){padded(values, rows, scratch), padded(remainders, rows, second),
+    return (column_view){values, remainders,
                          packer->basis->scale[variable], packer->basis->centre[variable]};
 }
 
@@ -142,7 +224,7 @@ static void cache_features(const flr_packer *packer, ptrdiff_t row, ptrdiff_t ro
             flr_vector cache = cached_feature(packer, feature, first, rows);
             for (ptrdiff_t r = 0; r < padded_rows(rows); r += LANES)
                 vdd_store(cache, r,
-                          centred(vec_load(view.values + r), vec_load(remainders + r),
+                          centred(vec_load_first(false, view.values + r, rows - r), vec_load_first(false, remainders + r, rows - r),
                                   vec_all(view.scale), vec_all(first ? 0 : view.centre)));
         }
     }
@@ -195,9 +277,9 @@ FLR_INLINE void transpose_as(flr_packer *packer, const column_view views[LANES],
             ptrdiff_t r = group + part;
             vec hi[LANES], lo[LANES];
             UNROLL for (int c = 0; c < LANES; c++) {
-                hi[c] = vec_load(values[c] + r);
-                lo[c] =
-                    vec_load((remainders && views[c].remainders ? views[c].remainders : ZEROS) + r);
+                hi[c] = vec_load_first(false, values[c] + r, packed.rows - r);
+                lo[c] = remainders && views[c].remainders
+                            ? vec_load_first(false, views[c].remainders + r, packed.rows - r) : (vec){0};
             }
             vec_transpose(hi);
             vec_transpose(lo);
@@ -215,17 +297,9 @@ FLR_INLINE void transpose_as(flr_packer *packer, const column_view views[LANES],
     packer->prefetch = prefetch;
 }
 
-/* A column of at least LANES values as float64, with zeros up to a whole row group. */
-FLR_INLINE const double *copy_column(bool floats, const char *values, ptrdiff_t rows,
-                                     double *scratch) {
-    if (!floats && rows % FLR_ROW_GROUP == 0)
-        return (const double *)values;
-    ptrdiff_t size = floats ? sizeof(float) : sizeof(double);
-    UNROLL for (int r = LANES; r <= FLR_ROW_GROUP; r += LANES)
-        vec_store(scratch + padded_rows(rows) - r, (vec){0});
-    for (ptrdiff_t r = 0; r + LANES < rows; r += LANES)
-        vec_store(scratch + r, vec_load_as(floats, values + r * size));
-    vec_store(scratch + rows - LANES, vec_load_as(floats, values + (rows - LANES) * size));
+static const double *widen_floats(const char *values, ptrdiff_t rows, double *scratch) {
+    for (ptrdiff_t r = 0; r < rows; r += LANES)
+        vec_store(scratch + r, vec_load_first(true, values + r * 4, rows - r));
     return scratch;
 }
 
@@ -238,12 +312,9 @@ static row_panels find_columns(const flr_packer *packer, ptrdiff_t row, ptrdiff_
     if (column + 1 >= plain || rows < LANES || design->order)
         return (row_panels){0};
     ptrdiff_t variable = flr_stored_variable(design, column);
-    const flr_block *block = flr_block_at(design, variable, design->first_row + row);
-    bool floats = block->values.type == FLR_FLOAT32;
-    bool adjacent =
-        (floats || block->values.type == FLR_FLOAT64) && block->values.row_step == (floats ? 4 : 8);
-    if (!adjacent || !is_unmasked(block) ||
-        design->first_row + row + rows > block->first_row + block->rows)
+    const flr_block *block = block_of_rows(design, variable, design->first_row + row, rows);
+    bool floats = block && block->values.type == FLR_FLOAT32;
+    if (!block || block->values.row_step != (floats ? 4 : 8))
         return (row_panels){0};
     ptrdiff_t available =
         flr_min(plain - column, block->first_variable + block->variables - variable);
@@ -297,10 +368,12 @@ __attribute__((noinline)) static ptrdiff_t turn_panels(flr_packer *packer, ptrdi
 static int view_adjacent(const flr_packer *packer, ptrdiff_t row, ptrdiff_t rows, ptrdiff_t column,
                          ptrdiff_t columns, column_view views[LANES]) {
     row_panels from = find_columns(packer, row, rows, column, flr_min(columns, LANES));
-    for (ptrdiff_t c = 0; c < from.columns; c++)
-        views[c] = (column_view){WITH_FLAG(from.floats, copy_column, from.start + c * from.row_step,
-                                           rows, packer->scratch + 2 * c * padded_rows(rows)),
+    for (ptrdiff_t c = 0; c < from.columns; c++) {
+        const char *values = from.start + c * from.row_step;
+        views[c] = (column_view){from.floats ? widen_floats(values, rows, packer->scratch + 2 * c * padded_rows(rows))
+                                             : (const double *)values,
                                  NULL, from.scale[c], from.centre[c]};
+    }
     return (int)from.columns;
 }
 
@@ -379,6 +452,7 @@ static void pack(flr_packer *packer, ptrdiff_t row, ptrdiff_t column, const flr_
             copy_panels(&packer->prefetch, &panels, &rest);
         ptrdiff_t width =
             panels.columns ? panels.columns : turn_panels(packer, row, column + done, &rest);
+        width = width ? width : join_pieces(packer, row, column + done, &rest);
         width = width ? width : scatter_panels(packer, row, column + done, &rest);
         if (!width)
             transpose_panel(packer, row, column + done, &rest);
@@ -392,6 +466,52 @@ static void pack(flr_packer *packer, ptrdiff_t row, ptrdiff_t column, const flr_
             at += packed->panel_step;
         }
     }
+}
+
+/* ---- Across: the terms are the rows of the block ---- */
+
+FLR_INLINE void copy_across(bool floats, row_panels from, const double *gains, flr_packed into) {
+    for (ptrdiff_t t = 0; t < into.rows; t++, from.start += from.row_step) {
+        vec scale = vec_all(from.scale[t] * gains[t]), centre = vec_all(-from.centre[t] * gains[t]);
+        double *cells = into.cells.hi + t * LANES;
+        for (ptrdiff_t r = 0; r < into.columns; r += LANES, cells += into.panel_step)
+            vec_store(cells, vec_fma(vec_load_first(floats, from.start + r * (floats ? 4 : 8), into.columns - r), scale, centre));
+    }
+}
+
+FLR_INLINE void turn_across(bool floats, row_panels from, const double *gains, flr_packed into) {
+    for (ptrdiff_t t = 0; t < into.rows; t += LANES, from.start += from.panel_step) {
+        ptrdiff_t left = into.rows - t;
+        vec gain = vec_load_first(false, gains + t, left), square[LANES];
+        vec scale = vec_load_first(false, from.scale + t, left) * gain;
+        vec centre = -vec_load_first(false, from.centre + t, left) * gain;
+        double *cells = into.cells.hi + t * LANES;
+        for (ptrdiff_t r = 0; r < into.columns; r += LANES, cells += into.panel_step) {
+            const char *row = from.start + r * from.row_step;
+            UNROLL for (int i = 0; i < LANES; i++) {
+                square[i] = vec_fma(vec_load_first(floats, row, left), scale, centre);
+                row = step_on(row, r + i + 1 < into.columns ? from.row_step : 0);
+            }
+            vec_transpose(square);
+            UNROLL for (int i = 0; i < LANES; i++) vec_store(cells + i * LANES, square[i]);
+        }
+    }
+}
+
+static bool pack_across(const flr_packer *packer, ptrdiff_t row, ptrdiff_t term, const double *gains,
+                        const flr_packed *into) {
+    const flr_design *design = packer->design;
+    if (into->cells.lo || flr_has_row_weights(design) || design->model.factors || design->stored)
+        return false;
+    row_panels from = find_columns(packer, row, into->columns, term, into->rows);
+    const flr_block *block = row_major_block(design, term, row, into->columns);
+    if (from.columns == into->rows)
+        WITH_FLAG(from.floats, copy_across, from, gains, *into);
+    else if (block && term + into->rows <= block->first_variable + block->variables)
+        WITH_FLAG(block->values.type == FLR_FLOAT32, turn_across, rows_from(packer, block, row, term), gains, *into);
+    else
+        return false;
+    return true;
 }
 
 static void weigh(const flr_packed *packed, flr_vector factors) {

@@ -181,7 +181,7 @@ static void view_plain_panel(const flr_packer *packer, ptrdiff_t row, ptrdiff_t 
         column_view view = views[c];
         double *cells = packer->scratch + 2 * c * padded_rows(rows);
         for (ptrdiff_t r = 0; view.remainders && r < padded_rows(rows); r += LANES)
-            vec_store(cells + r, centred(vec_load(view.values + r), vec_load(view.remainders + r),
+            vec_store(cells + r, centred(vec_load_first(false, view.values + r, rows - r), vec_load_first(false, view.remainders + r, rows - r),
                                          vec_all(view.scale), vec_all(view.centre))
                                      .hi);
         if (view.remainders)
@@ -207,7 +207,7 @@ FLR_INLINE void multiply_columns(const column_view views[LANES], int count, ptrd
         UNROLL for (int part = 0; part < FLR_ROW_GROUP; part += LANES) {
             vec products = vec_load((transposed ? in : out) + group + part);
             UNROLL for (int c = 0; c < count; c++) {
-                vec cells = vec_fma(vec_load(values[c] + group + part), scales[c], centres[c]);
+                vec cells = vec_fma(vec_load_first(false, values[c] + group + part, rows - group - part), scales[c], centres[c]);
                 if (transposed)
                     others[c] = masked_fma(cells, products, others[c], masked);
                 else
@@ -254,8 +254,12 @@ FLR_INLINE void multiply_data_as(bool masked, bool transposed, ptrdiff_t row, pr
     ptrdiff_t width = flr_width(&p.packer->design->model);
     for (ptrdiff_t c = 0, done; c < width; c += done) {
         row_panels panels = find_panels(p.packer, row, p.rows, c, width - c);
+        flr_packed last = {{p.packer->scratch, NULL}, p.rows, flr_min(width - c, LANES), 0};
         if (panels.columns) {
             WITH_FLAG(panels.floats, by_rows, transposed, masked, &panels, p);
+        } else if (last.columns > 2 && join_pieces(p.packer, row, c, &last)) {
+            row_panels joined = panels_of(&last);
+            by_rows_as(true, false, transposed, masked, &joined, p);
         } else {
             column_view views[LANES];
             view_plain_panel(p.packer, row, p.rows, c, views);
@@ -291,10 +295,10 @@ static void summarize(const flr_packed *packed, const double *shares, const flr_
             if (shares[r] == 0)
                 continue;
             vec cells = vec_load(panel + r * LANES), weighted = cells * shares[r];
-            low = vec_select(cells < low, cells, low);
-            high = vec_select(cells > high, cells, high);
+            low = vec_min(low, cells);
+            high = vec_max(high, cells);
             mean += weighted;
-            mean_square = vec_fma(weighted, cells, mean_square);
+            mean_square += weighted * cells; /* an addition has half the latency of an FMA */
         }
         vec_store(summary->low + c, low);
         vec_store(summary->high + c, high);

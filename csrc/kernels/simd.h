@@ -60,6 +60,49 @@ FLR_INLINE vec vec_load_as(bool floats, const void *address) {
     return floats ? vec_load_floats(address) : vec_load(address);
 }
 
+/* Some adjacent lanes. */
+#if defined(__AVX512F__)
+typedef __mmask8 lane_set;
+#else
+typedef vec_mask lane_set;
+#endif
+
+FLR_INLINE lane_set lanes_from(ptrdiff_t first, ptrdiff_t count) {
+#if defined(__AVX512F__)
+    return (lane_set)(((1u << count) - 1) << first);
+#else
+    lane_set set;
+    UNROLL for (int i = 0; i < LANES; i++) set[i] = -(first <= i && i < first + count);
+    return set;
+#endif
+}
+
+/* Fill those lanes of `into`, which must be zeros. The memory of the others need not exist. */
+FLR_INLINE vec vec_load_lanes(bool floats, uintptr_t address, lane_set set, vec into) {
+#if defined(__AVX512F__)
+    return floats ? _mm512_mask_cvtps_pd(into, set, _mm256_maskz_loadu_ps(set, (void *)address))
+                  : _mm512_mask_loadu_pd(into, set, (void *)address);
+#elif defined(__AVX2__) && LANES == 4
+    __m128i halves = _mm256_castsi256_si128(
+        _mm256_permutevar8x32_epi32((__m256i)set, _mm256_setr_epi32(0, 2, 4, 6, 0, 0, 0, 0)));
+    return _mm256_or_pd(into, floats ? _mm256_cvtps_pd(_mm_maskload_ps((float *)address, halves))
+                                     : _mm256_maskload_pd((double *)address, (__m256i)set));
+#else
+    UNROLL for (int i = 0; i < LANES; i++) {
+        if (set[i])
+            into[i] = flr_read(floats ? FLR_FLOAT32 : FLR_FLOAT64,
+                               (const char *)(address + (uintptr_t)i * (floats ? 4 : 8)));
+    }
+    return into;
+#endif
+}
+
+/* Zeros after so many values, which may be more than a vector holds. */
+FLR_INLINE vec vec_load_first(bool floats, const void *address, ptrdiff_t count) {
+    return count >= LANES ? vec_load_as(floats, address)
+                          : vec_load_lanes(floats, (uintptr_t)address, lanes_from(0, flr_max(count, 0)), (vec){0});
+}
+
 FLR_INLINE void vec_store(double *address, vec value) {
     *(unaligned_vec *)address = value;
 }
@@ -72,8 +115,25 @@ FLR_INLINE vec vec_select(vec_mask mask, vec yes, vec no) {
     return (vec)((mask & (vec_mask)yes) | (~mask & (vec_mask)no));
 }
 
+/* These two give `a` if either is NaN. */
 FLR_INLINE vec vec_max(vec a, vec b) {
+#if defined(__AVX512F__)
+    return _mm512_max_pd(b, a);
+#elif defined(__AVX2__) && LANES == 4
+    return _mm256_max_pd(b, a);
+#else
     return vec_select(b > a, b, a);
+#endif
+}
+
+FLR_INLINE vec vec_min(vec a, vec b) {
+#if defined(__AVX512F__)
+    return _mm512_min_pd(b, a);
+#elif defined(__AVX2__) && LANES == 4
+    return _mm256_min_pd(b, a);
+#else
+    return vec_select(b < a, b, a);
+#endif
 }
 
 FLR_INLINE double vec_total(vec value) {

@@ -147,11 +147,13 @@ static void pack_terms(flr_reader *reader, const double *gains, ptrdiff_t term, 
                        flr_packed into) {
     const flr_kernels *kernels = reader->kernels;
     ptrdiff_t lanes = kernels->lanes, padded = flr_round_up(into.rows, FLR_ROW_GROUP);
-    flr_turn_to(reader, row, into.columns);
-    flr_pack_rows(reader, row, term, into.rows);
     for (ptrdiff_t c = 0; padded > into.rows && c < into.columns; c += lanes)
         dd_clear(dd_tail(into.cells, c / lanes * into.panel_step + into.rows * lanes),
                  (padded - into.rows) * lanes);
+    if (kernels->pack_across(&reader->packer, row, term, gains + term, &into))
+        return;
+    flr_turn_to(reader, row, into.columns);
+    flr_pack_rows(reader, row, term, into.rows);
     kernels->transpose(flr_view_packed(kernels, &reader->packed), flr_view_packed(kernels, &into),
                        flr_round_up(into.columns, lanes), into.rows, gains + term);
 }
