@@ -4,14 +4,19 @@
 
 flr_status flr_plain_basis(flr_context *context, const flr_model *model, flr_basis *basis) {
     ptrdiff_t variables = model->features + model->targets;
-    double *arrays = FLR_TAKE(context, double, 3 * variables);
+    double *arrays = FLR_ZEROS(context, double, 3 * variables);
     FLR_TRY(context->status);
     *basis = (flr_basis){arrays, arrays + variables, arrays + 2 * variables, 1};
-    for (ptrdiff_t v = 0; v < variables; v++) {
-        basis->scale[v] = 1;
-        basis->centre[v] = basis->epsilon[v] = 0;
-    }
+    for (ptrdiff_t v = 0; v < variables; v++)
+        arrays[v] = 1;
     return FLR_OK;
+}
+
+bool flr_keeps_features(const flr_model *model, const flr_basis *basis) {
+    uint64_t changes = 0;
+    for (ptrdiff_t v = 0; v < model->features; v++)
+        changes |= (flr_bits(basis->scale[v]) ^ flr_bits(1)) | flr_bits(basis->centre[v]) << 1;
+    return !changes;
 }
 
 flr_status flr_basis_of_targets(flr_context *context, const flr_model *model,
@@ -127,9 +132,8 @@ void flr_to_units(const flr_model *model, const flr_basis *basis, const flr_expa
     /* Adding zero turns a negative zero positive. */
     theta[0] = flr_ldexp(vector.hi[flr_width(model) - 1], -exponent) + 0.0;
     /* The common case is a plain product, exact unless it leaves the normal range. */
-    bool plain = !model->factors && -500 < exponent && exponent < 500;
-    for (ptrdiff_t c = 0; plain && c < model->terms; c++)
-        plain = 0x1p-500 < basis->scale[c] && basis->scale[c] < 0x1p500;
+    bool plain = !model->factors && -500 < exponent && exponent < 500 &&
+                 flr_are_moderate(basis->scale, model->terms, 256);
     double unit = flr_power_of_two(-exponent, 500);
     for (ptrdiff_t c = 0; plain && c < model->terms; c++)
         theta[1 + c] = vector.hi[c] * (basis->scale[c] * unit) + 0.0;

@@ -5,11 +5,30 @@
 #include "dd.h"
 #include "design/blocks.h"
 
-/* floor(log2(x)) for a normal x > 0. */
-static inline int flr_exponent(double x) {
+static inline uint64_t flr_bits(double x) {
     uint64_t bits;
     memcpy(&bits, &x, sizeof bits);
-    return (int)(bits >> 52) - 1023;
+    return bits;
+}
+
+/* floor(log2(x)) for a normal x > 0. */
+static inline int flr_exponent(double x) {
+    return (int)(flr_bits(x) >> 52) - 1023;
+}
+
+/* Whether so many powers of two all lie within about 2^-bound and 2^bound, itself a power of two. */
+static inline bool flr_are_moderate(const double *scales, ptrdiff_t count, uint64_t bound) {
+    uint64_t outside = 0; /* in integers, so that compilers vectorize the loop */
+    for (ptrdiff_t i = 0; i < count; i++)
+        outside |= (flr_bits(scales[i]) >> 52) - (1023 - bound);
+    return outside < 2 * bound;
+}
+
+static inline bool flr_are_finite(const double *values, ptrdiff_t count) {
+    uint64_t carries = 0; /* out of an exponent of all ones */
+    for (ptrdiff_t i = 0; i < count; i++)
+        carries |= (flr_bits(values[i]) << 1 >> 53) + 1;
+    return carries < 2048;
 }
 
 /* 2^exponent, with the exponent held within the bound. */
@@ -125,6 +144,9 @@ static inline void flr_copy_features(flr_basis *to, const flr_basis *from, const
     memcpy(to->epsilon, from->epsilon, bytes);
     to->root_scale = from->root_scale;
 }
+
+/* Whether the basis neither scales nor centres any feature. */
+bool flr_keeps_features(const flr_model *model, const flr_basis *basis);
 
 /* The basis of a model whose targets are those of `whole` from `first` on. */
 flr_status flr_basis_of_targets(flr_context *context, const flr_model *model,

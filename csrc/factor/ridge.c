@@ -44,6 +44,27 @@ static dd term_penalty_root(const flr_solver *solver, const flr_model *model, do
     return flr_penalty_root(ridge, solver->basis, flr_column_exponent(model, solver->basis, term));
 }
 
+/* The penalty only lifts the scaled eigenvalues: the least by its smallest share of a column's square
+ * or more, and by no more than it lifts the old eigenvector. Returns whether that bound is good enough
+ * or close enough to spare a new estimate. */
+static bool lift_condition(flr_penalized *self, const flr_triangle *triangle) {
+    flr_conditioning *conditioning = &self->conditioning;
+    double least = 1, along = 0, square = 0;
+    for (ptrdiff_t i = self->system.centred; i < triangle->rank; i++) {
+        ptrdiff_t c = triangle->order[i];
+        double share = self->system.penalty[c].hi / (self->system.norms[c] * self->system.norms[c]);
+        double part = conditioning->weakest[i] * conditioning->weakest[i];
+        least = share < least ? share : least;
+        along += share * part;
+        square += part;
+    }
+    double before = conditioning->smallest, after = before + least * (1 - before);
+    conditioning->smallest = after;
+    conditioning->contraction *= before / after;
+    return conditioning->contraction <= FLR_TOLERANCE * conditioning->largest / FLR_TYPICAL_COEFFICIENTS ||
+           (before * square + along <= 2 * after * square && along <= square / 2);
+}
+
 flr_status flr_penalize(const flr_solver *solver, const flr_model *model, double ridge,
                         flr_penalized *self) {
     flr_context *context = solver->context;
@@ -63,12 +84,9 @@ flr_status flr_penalize(const flr_solver *solver, const flr_model *model, double
     self->solver.system = &self->system;
     self->solver.triangle = &self->triangle;
     self->solver.conditioning = &self->conditioning;
-    /* The penalty only lifts the scaled eigenvalues, so a good condition needs no new estimate. */
     self->conditioning = *solver->conditioning;
     if (solver->triangle->rank == solver->triangle->size &&
-        solver->triangle->precision == FLR_DOUBLE &&
-        self->conditioning.contraction <=
-            FLR_TOLERANCE * self->conditioning.largest / FLR_TYPICAL_COEFFICIENTS)
+        solver->triangle->precision == FLR_DOUBLE && lift_condition(self, solver->triangle))
         return flr_cholesky(context, &self->system, &self->triangle);
     FLR_TRY(flr_factor_system(context, &self->system, solver->triangle->precision, &self->triangle,
                               &self->conditioning));

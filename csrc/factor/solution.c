@@ -31,9 +31,8 @@ flr_status flr_start_solutions(flr_context *context, const flr_model *model,
                                const flr_basis *features, const flr_request *request,
                                flr_solution *solutions) {
     /* A relation follows from theta unless the units have taken that out of range. */
-    bool borrows = request->theta && request->count == 1 && !flr_is_polynomial(model);
-    for (ptrdiff_t v = 0; borrows && v < model->features; v++)
-        borrows = 0x1p-100 < features->scale[v] && features->scale[v] < 0x1p100;
+    bool borrows = request->theta && request->count == 1 && !flr_is_polynomial(model) &&
+                   flr_are_moderate(features->scale, model->features, 128);
     for (ptrdiff_t i = 0; i < request->count; i++) {
         flr_basis basis;
         FLR_TRY(flr_plain_basis(context, model, &basis));
@@ -65,9 +64,8 @@ void flr_place_targets(const flr_solution *part, flr_choice choice, flr_solution
     for (ptrdiff_t i = 0; i < choice.count; i++) {
         ptrdiff_t t = flr_chosen(choice, i);
         memcpy(whole->theta + t * length, part->theta + i * length, bytes);
-        for (ptrdiff_t c = 0; c < length; c++)
-            if (!isfinite(part->theta[i * length + c]))
-                __atomic_store_n(&whole->finite, false, __ATOMIC_RELAXED);
+        if (!flr_are_finite(part->theta + i * length, length))
+            __atomic_store_n(&whole->finite, false, __ATOMIC_RELAXED);
         if (whole->relations)
             memcpy(whole->relations + t * length, part->relations + i * length, bytes);
         else

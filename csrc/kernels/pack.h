@@ -364,24 +364,24 @@ __attribute__((noinline)) static ptrdiff_t turn_panels(flr_packer *packer, ptrdi
     return from.columns / LANES * LANES;
 }
 
-/* View those that lead a panel. Returns how many. */
-static int view_adjacent(const flr_packer *packer, ptrdiff_t row, ptrdiff_t rows, ptrdiff_t column,
-                         ptrdiff_t columns, column_view views[LANES]) {
-    row_panels from = find_columns(packer, row, rows, column, flr_min(columns, LANES));
-    for (ptrdiff_t c = 0; c < from.columns; c++) {
-        const char *values = from.start + c * from.row_step;
-        views[c] = (column_view){from.floats ? widen_floats(values, rows, packer->scratch + 2 * c * padded_rows(rows))
-                                             : (const double *)values,
-                                 NULL, from.scale[c], from.centre[c]};
+/* View `count` of such columns, from the `first` on. */
+FLR_INLINE void view_columns(const flr_packer *packer, const row_panels *from, ptrdiff_t first,
+                             ptrdiff_t count, ptrdiff_t rows, column_view views[LANES]) {
+    for (ptrdiff_t c = 0; c < count; c++) {
+        const char *values = from->start + (first + c) * from->row_step;
+        views[c] = (column_view){from->floats ? widen_floats(values, rows, packer->scratch + 2 * c * padded_rows(rows))
+                                              : (const double *)values,
+                                 NULL, from->scale[first + c], from->centre[first + c]};
     }
-    return (int)from.columns;
 }
 
 /* View a panel of which `columns` exist. Returns whether any has remainders. */
 static bool view_panel(const flr_packer *packer, ptrdiff_t row, ptrdiff_t rows, ptrdiff_t column,
                        ptrdiff_t columns, bool precise, column_view views[LANES]) {
     bool remainders = false;
-    for (int c = view_adjacent(packer, row, rows, column, columns, views); c < LANES; c++) {
+    row_panels leading = find_columns(packer, row, rows, column, flr_min(columns, LANES));
+    view_columns(packer, &leading, 0, leading.columns, rows, views);
+    for (ptrdiff_t c = leading.columns; c < LANES; c++) {
         double *scratch = packer->scratch + 2 * c * padded_rows(rows);
         views[c] = c < columns ? view_column(packer, column + c, row, rows, precise, scratch)
                                : (column_view){ZEROS, NULL, 0, 0};

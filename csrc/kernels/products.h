@@ -250,22 +250,39 @@ FLR_INLINE void by_columns(bool pair, bool transposed, bool masked, const column
                      &p.packer->prefetch);
 }
 
+/* Whole panels of plain columns, or else one panel of any kind. Returns their width. */
+FLR_INLINE ptrdiff_t by_other_panels(bool masked, bool transposed, ptrdiff_t row, ptrdiff_t column, product p) {
+    ptrdiff_t left = flr_width(&p.packer->design->model) - column, done = 0;
+    row_panels run = find_columns(p.packer, row, p.rows, column, left);
+    flr_packed joined = {{p.packer->scratch, NULL}, p.rows, flr_min(left, LANES), 0};
+    if (left > 2 && !run.columns && join_pieces(p.packer, row, column, &joined)) {
+        row_panels panel = panels_of(&joined);
+        by_rows_as(true, false, transposed, masked, &panel, p);
+        return LANES;
+    }
+    do {
+        column_view views[LANES];
+        if (done + LANES <= run.columns)
+            view_columns(p.packer, &run, done, LANES, p.rows, views);
+        else
+            view_plain_panel(p.packer, row, p.rows, column, views);
+        WITH_FLAG(left <= 2, by_columns, transposed, masked, views, p);
+        p.in += transposed ? 0 : LANES;
+        p.out += transposed ? LANES : 0;
+        done += LANES;
+    } while (done + LANES <= run.columns);
+    return done;
+}
+
 FLR_INLINE void multiply_data_as(bool masked, bool transposed, ptrdiff_t row, product p) {
     ptrdiff_t width = flr_width(&p.packer->design->model);
     for (ptrdiff_t c = 0, done; c < width; c += done) {
         row_panels panels = find_panels(p.packer, row, p.rows, c, width - c);
-        flr_packed last = {{p.packer->scratch, NULL}, p.rows, flr_min(width - c, LANES), 0};
-        if (panels.columns) {
+        done = panels.columns;
+        if (done)
             WITH_FLAG(panels.floats, by_rows, transposed, masked, &panels, p);
-        } else if (last.columns > 2 && join_pieces(p.packer, row, c, &last)) {
-            row_panels joined = panels_of(&last);
-            by_rows_as(true, false, transposed, masked, &joined, p);
-        } else {
-            column_view views[LANES];
-            view_plain_panel(p.packer, row, p.rows, c, views);
-            WITH_FLAG(width - c <= 2, by_columns, transposed, masked, views, p);
-        }
-        done = panels.columns ? panels.columns : LANES;
+        else
+            done = by_other_panels(masked, transposed, row, c, p);
         p.in += transposed ? 0 : done;
         p.out += transposed ? done : 0;
     }

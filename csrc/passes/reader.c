@@ -62,10 +62,6 @@ flr_readers flr_open_readers(flr_context *context, const flr_design *design, con
     if (workers > 1)
         workers = (int)flr_min(workers, flr_max(2, FLR_READER_BYTES / 8 / doubles));
 
-    bool as_given = true;
-    for (ptrdiff_t v = 0; as_given && v < design->model.features; v++)
-        as_given = basis->scale[v] == 1 && basis->centre[v] == 0;
-
     flr_readers readers = {FLR_TAKE(context, flr_reader, workers), workers};
     for (int w = 0; w < workers; w++) {
         double *hi = FLR_TAKE(context, double, FLR_GAP + doubles);
@@ -77,7 +73,7 @@ flr_readers flr_open_readers(flr_context *context, const flr_design *design, con
         flr_reader *reader = &readers.each[w];
         reader->kernels = kernels;
         reader->packer = (flr_packer){
-            .design = design, .basis = basis, .as_given = as_given, .scratch = hi + cells + rows};
+            .design = design, .basis = basis, .scratch = hi + cells + rows};
         reader->packed = (flr_packed){{hi, precise ? lo : NULL}, 0, 0, panel_step};
         reader->roots = dd_tail(reader->packed.cells, cells);
         reader->runs = runs;

@@ -53,9 +53,12 @@ static void place_variable(const flr_design *design, const flr_summary *summary,
 }
 
 static void note_roundings(const flr_design *design, flr_basis *basis) {
+    const flr_block *block = NULL;
     for (ptrdiff_t v = 0; v < design->model.features + design->model.targets; v++) {
-        flr_type type = flr_block_at(design, flr_stored_variable(design, v), 0)->values.type;
-        basis->epsilon[v] = flr_epsilon(design->exact ? FLR_FLOAT64 : type);
+        ptrdiff_t stored = flr_stored_variable(design, v);
+        if (!block || stored < block->first_variable || stored >= flr_variables_of(block).end)
+            block = flr_block_at(design, stored, 0);
+        basis->epsilon[v] = flr_epsilon(design->exact ? FLR_FLOAT64 : block->values.type);
     }
 }
 

@@ -13,7 +13,7 @@ typedef struct {
     flr_vector scratch; /* workers x count x block_rows */
     flr_matrix across;  /* on the tile: the vectors as columns */
     flr_vector by_row;  /* and there, workers x block_rows x the step of that */
-    bool direct, tiled;
+    bool direct, tiled, as_given;
 } sweep_job;
 
 /* Copy a block's products to the sweep's array, or from it. */
@@ -124,6 +124,7 @@ static void sweep_part(void *argument, ptrdiff_t part, int worker) {
     const sweep_job *job = argument;
     const flr_sweep *sweep = job->sweep;
     flr_reader *reader = &job->readers.each[worker];
+    reader->packer.as_given = job->as_given;
     flr_vector products =
         dd_tail(job->scratch, worker * (sweep->count * job->block_rows + FLR_GAP));
     flr_vector sums = job->sums;
@@ -186,6 +187,7 @@ flr_status flr_sweep_rows(flr_context *context, const flr_design *design, const 
         job.block_rows = by_rows ? flr_rows_in(16384, job.width, FLR_ROW_GROUP)
                                  : flr_rows_in(1 << 18, job.width, 32);
         job.block_columns = 0;
+        job.as_given = flr_keeps_features(&design->model, basis);
     }
     job.block_rows = flr_min(job.block_rows, flr_round_up(design->rows + 1, FLR_ROW_GROUP));
     job.parts = flr_split_rows(context, design->rows, job.block_rows,

@@ -49,8 +49,7 @@ static flr_status take_as_given(flr_rows *self) {
     flr_summary summary;
     FLR_TRY(flr_plain_basis(context, model, &self->basis));
     FLR_TRY(flr_summarize(context, design, &self->basis, &summary));
-    double coarsest = 0, raw = 0, offsets = 0, spreads = 0, widest = 0,
-           root_weight = sqrt(summary.weight);
+    double coarsest = 0, raw = 0, offsets = 0, spreads = 0, widest = 0;
     for (const flr_block *block = design->blocks;
          block < design->blocks + design->block_count && block->first_variable < model->features;
          block++) {
@@ -65,18 +64,22 @@ static flr_status take_as_given(flr_rows *self) {
     }
     self->as_given = true;
     self->gains = summary.mean;
-    self->widths = summary.low;
+    self->widths = summary.mean_square;
     for (ptrdiff_t c = 0; c < model->terms; c++) {
-        double square = summary.mean_square[c], reach = (summary.high[c] - summary.low[c]) / 2;
-        double centred = square - model->intercept * summary.mean[c] * summary.mean[c];
-        self->widths[c] = root_weight * (centred > 0x1p-40 * square ? sqrt(centred) : reach);
-        widest = self->widths[c] > widest ? self->widths[c] : widest;
+        double square = summary.mean_square[c], mean = model->intercept ? summary.mean[c] : 0;
+        double centred = square - mean * mean, reach = (summary.high[c] - summary.low[c]) / 2;
+        centred = self->widths[c] = centred > 0x1p-40 * square ? centred : reach * reach;
+        widest = centred > widest ? centred : widest;
         raw += square;
-        spreads += self->widths[c] * self->widths[c];
+        spreads += centred;
         if (model->intercept && (flr_is_polynomial(model) || self->basis.centre[c] == 0))
-            offsets += summary.weight * summary.mean[c] * summary.mean[c];
-        self->gains[c] = 1;
+            offsets += mean * mean;
     }
+    for (ptrdiff_t c = 0; c < model->terms; c++) {
+        summary.mean_square[c] = sqrt(summary.weight * summary.mean_square[c]);
+        summary.mean[c] = 1;
+    }
+    widest = sqrt(summary.weight * widest);
     self->widest = widest;
     if (!(0x1p-100 < widest && raw < 0x1p200 && 0x1p-100 < summary.weight &&
           summary.weight < 0x1p100 && offsets <= FLR_MILD_ROW_OFFSETS * spreads))

@@ -87,6 +87,9 @@ class Design:
 def view_plain_arrays(X: Any, spec: tuple[Any, ...]) -> Design | None:
     """The design, if X and y are arrays of floats that match and the `Spec` asks nothing more."""
 
+def view_small_problem(X: Any, y: Any, intercept: Any, ridge: Any) -> Design | None:
+    """The same without a `Spec`, if both options are valid and iteration is out of the question."""
+
 class Moments:
     """Sums over rows, precise enough to merge and solve without them."""
 

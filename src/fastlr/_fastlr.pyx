@@ -4,7 +4,7 @@
 from cpython.bytes cimport PyBytes_AsString, PyBytes_FromStringAndSize
 from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.ref cimport Py_INCREF
-from libc.math cimport isfinite, isinf
+from libc.math cimport INFINITY, isfinite, isinf
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 

@@ -210,6 +210,21 @@ def view_plain_arrays(X, spec):
     y, weights, labels, intercept, _, _, degree, missing, features, categories, _ = tuple(spec)
     if not (weights is None and not labels and features is None and categories is None and degree == 1):
         return None
+    return plain_design(X, y, intercept, missing == "drop")
+
+
+def view_small_problem(X, y, intercept, ridge):
+    if not ((intercept is True or intercept is False) and type(ridge) is float and 0 <= <double>ridge < INFINITY):
+        return None
+    design = plain_design(X, y, intercept is True, False)
+    if design is None or min(design.c.rows, design.c.model.terms) > FLR_CHEAP_ITERATION:
+        return None
+    return design
+
+
+cdef Design plain_design(X, y, bint intercept, bint drop_missing):
+    if not PyArray_CheckExact(X):
+        return None
     cdef Design design = Design.__new__(Design)
     cdef flr_block *terms = design.few
     cdef flr_block *targets = design.few + 1
@@ -218,7 +233,7 @@ def view_plain_arrays(X, spec):
     targets.first_variable = terms.variables
     design.c.model = flr_model(terms.variables, targets.variables, terms.variables, 1, NULL, intercept)
     design.c.block_count, design.c.rows = 2, terms.rows
-    design.c.variables, design.c.drop_missing = terms.variables + targets.variables, missing == "drop"
+    design.c.variables, design.c.drop_missing = terms.variables + targets.variables, drop_missing
     design.owners, design.schema = (X, y), linear_schema(terms.variables)
     design.single_target = PyArray_NDIM(<PyArrayObject *>y) == 1
     return design

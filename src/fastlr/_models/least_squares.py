@@ -18,6 +18,7 @@ from fastlr._fastlr import (
     plan,
     solve_design,
     step_budget,
+    view_small_problem,
 )
 from fastlr._inference.diagnosis import warn_of_rank
 from fastlr._inference.uncertainty import estimate_robust
@@ -27,6 +28,7 @@ from fastlr._options import read_choice
 from fastlr._results.fit import Fit
 from fastlr._types import Floats, Route, Rules
 
+_DEFAULTS = int, 1, "raise", "auto", "classic"
 _LEAST_NORM = Rules(least_norm=True)
 
 
@@ -100,6 +102,14 @@ def fit(
     >>> fastlr.fit([[0, 0], [1, 0], [0, 1], [1, 1]], [1, 3, 4, 6]).theta
     array([1., 2., 3.])
     """
+    if (  # Reading a Spec would take a small fit as long as its arithmetic.
+        weights is features is categories is clusters is None
+        and (type(degree), degree, missing, solver, cov) == _DEFAULTS
+        and (design := view_small_problem(X, y, intercept, ridge))
+    ):
+        solution = fit_design(design, ridge, True)
+        warn_of_rank(solution, ridge)
+        return Fit(solution, y.ndim == 1, False, ridge)
     spec = read_spec(
         y,
         weights,
@@ -154,6 +164,8 @@ def solve(X: Any, y: Any, *, weights: Any = None, ridge: Any = 0.0) -> Floats:
     >>> fastlr.solve([[1, 0], [1, 1], [1, 2]], [1, 3, 5])
     array([1., 2.])
     """
+    if weights is None and (design := view_small_problem(X, y, False, ridge)):
+        return solve_design(design, ridge)
     spec = read_spec(y, weights, intercept=False, ridge=ridge, by_target=True)
     if is_stack(X):
         return solve_stack(X, spec)
