@@ -34,6 +34,8 @@ enum {
     FLR_SHARED_TURN_CYCLES = 10000000,
     /* Fewer targets than this never repay the setting up of a projector. */
     FLR_LEAST_PROJECTED = 6,
+    /* Through the rows, so many targets for each term repay making one matrix of a projector's two. */
+    FLR_FOLDED_SHARE = 3,
     /* Up to this many ridges, a factor for each is quicker than one eigendecomposition. */
     FLR_FEW_RIDGES = 4,
     /* Up to this many terms, even the double-double gram of few rows takes only microseconds. */
@@ -96,6 +98,9 @@ enum {
 
 #define FLR_POWER_RISE 1.05
 
+/* Leaving norms this far apart unscaled costs a bound on the condition a digit at the most. */
+#define FLR_ALIKE_NORMS 16
+
 /* The error of a cell of a gram or a factor, relative to the root of its two diagonal cells: a few
  * roundings of each precision. */
 #define FLR_FLOAT64_NOISE 0x1p-51
@@ -127,6 +132,12 @@ enum {
 /* The norm of a noisy target's scaled coefficients, over the largest of them or the
  * target's own. */
 #define FLR_TYPICAL_COEFFICIENTS 3
+
+/* Rounding errors average out over this many rows at the most, since more may be repeats. */
+#define FLR_AVERAGING_ROWS 64
+
+/* Whitening in float64 must leave this much room for the other errors of a target of pure noise. */
+#define FLR_FAIR_MARGIN 1.2
 
 /* Through the rows, a projector breaks even at about this many targets for each row. */
 #define FLR_PROJECTED_SHARE 0.6
@@ -226,6 +237,11 @@ enum {
     FLR_CHOLESKY_BLOCK = 96,
     /* Rows or columns of a triangular solve in one task: two tiles wide on AVX-512. */
     FLR_STRIP = 48,
+    /* Up to this many columns, products with targets are too brief to pack those beforehand. */
+    FLR_WIDEST_RIDING = 144,
+    /* Up to this depth a strip stays in the first-level cache, so narrow bands of a triangle cost
+     * no more a product than wide ones, and waste fewer. */
+    FLR_FINELY_BANDED = 80,
     /* Targets in one task of a projector: their rows come in runs of 8 KB, and their sums and a
      * packed block each take a quarter of the second-level cache. */
     FLR_WIDEST_STRIP = 20 * FLR_STRIP,

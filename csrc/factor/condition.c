@@ -59,12 +59,24 @@ static flr_status estimate_ends(flr_context *context, const flr_power_job *job) 
     return flr_parallel_for(context, 2, workers, iterate, &(iteration){context->kernels, job});
 }
 
+/* Norms that are much alike are best left as they are: that estimates the system's own eigenvalues,
+ * which those of the scaled one would only bound. Gives the largest norm if so, and else zero. */
+static double common_norm(const flr_system *system, const flr_triangle *triangle) {
+    double low = INFINITY, high = 0;
+    for (ptrdiff_t i = 0; system->own_units && i < triangle->rank; i++) {
+        double norm = system->norms[triangle->order[i]];
+        low = norm < low ? norm : low;
+        high = norm > high ? norm : high;
+    }
+    return high <= FLR_ALIKE_NORMS * low ? high : 0;
+}
+
 flr_status flr_estimate_condition(flr_context *context, const flr_system *system,
                                   const flr_triangle *triangle, flr_conditioning *result) {
     ptrdiff_t skip = system->centred, size = triangle->rank - skip;
     double *arrays = FLR_ZEROS(context, double, 4 * triangle->rank);
     FLR_TRY(context->status);
-    *result = (flr_conditioning){1, 1, 1, .trusted = true, .weakest = arrays};
+    *result = (flr_conditioning){1, 1, .inflation = 1, .trusted = true, .weakest = arrays};
     double estimates[2] = {1, 1};
     flr_power_job job = {triangle->lower.hi + skip * (triangle->step + 1),
                          triangle->step,
@@ -74,11 +86,13 @@ flr_status flr_estimate_condition(flr_context *context, const flr_system *system
                          {arrays + 3 * triangle->rank, arrays + skip},
                          estimates};
     flr_threshold squares = {0}; /* bound those of any unit combination */
+    double common = common_norm(system, triangle), least_norm = INFINITY;
     for (ptrdiff_t i = 0; i < size; i++) {
         const double *row = job.lower + i * triangle->step;
         ptrdiff_t column = triangle->order[skip + i];
         job.norms[i] =
-            skip ? sqrt(flr_dot(context->kernels, row, row, i + 1)) : system->norms[column];
+            common ? common : skip ? sqrt(flr_dot(context->kernels, row, row, i + 1)) : system->norms[column];
+        least_norm = job.norms[i] < least_norm ? job.norms[i] : least_norm;
         double inverse = job.inverse_norms[i] = 1 / job.norms[i];
         double ratio = system->norms[column] * inverse;
         result->inflation = ratio * ratio > result->inflation ? ratio * ratio : result->inflation;
@@ -90,6 +104,7 @@ flr_status flr_estimate_condition(flr_context *context, const flr_system *system
         FLR_TRY(estimate_ends(context, &job));
     result->largest = estimates[0];
     result->smallest = 1 / estimates[1];
+    result->least = result->smallest * least_norm * least_norm;
 
     double noise = system->gram->noise;
     if (triangle->precision == FLR_DOUBLE)

@@ -25,6 +25,7 @@ typedef struct {
     const dd *penalty;    /* added to the diagonal; NULL for none */
     bool allows_suspects; /* which the caller proves dependent by flr_regress */
     bool has_targets;     /* that can speak for a column within a narrow type's rounding */
+    bool own_units;       /* errors count in the units of the gram, and not of its norms */
     bool rough_factor; /* a float64 factor need only prove the rank, and make refinement converge */
 } flr_system;
 
@@ -92,6 +93,7 @@ flr_status flr_eliminate(flr_elimination *elimination, ptrdiff_t position);
 /* Of the factored columns, centred if the system is, and scaled to unit norm. */
 typedef struct {
     double largest, smallest; /* eigenvalues of their gram */
+    double least;             /* a lower bound on the least eigenvalue before scaling */
     double inflation;         /* the most by which a column's square exceeds its centred square */
     double contraction;       /* bounds the relative error of a solve with the factor */
     bool trusted;             /* a float64 factor is good enough, and hides no dependency */

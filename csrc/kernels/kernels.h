@@ -118,9 +118,18 @@ typedef struct flr_kernels {
     void (*cross)(const flr_packed *packed, flr_range rows, flr_range columns, const flr_gram *gram,
                   flr_prefetch *prefetch);
 
-    /* out += a' b, for two blocks of the same rows, in float64. */
-    void (*cross_pair)(const flr_packed *a, const flr_packed *b, double *out, ptrdiff_t step,
+    /* out += a' b, for two blocks of the same rows. Both have a lo, or neither. */
+    void (*cross_pair)(const flr_packed *a, const flr_packed *b, flr_vector out, ptrdiff_t step,
                        flr_prefetch *prefetch);
+
+    /* The same in float64, and the squares of b in the next row of `out`, while packing b from
+     * this row and column on. It takes only whole panels that lie row by row, and returns their
+     * width. Rows are neither weighted nor scaled, and `b` is scratch. */
+    ptrdiff_t (*cross_data)(flr_packer *packer, ptrdiff_t row, ptrdiff_t column, const flr_packed *a,
+                            const flr_packed *b, double *out, ptrdiff_t step);
+
+    /* Per column, add the sum of its squares in double-double. */
+    void (*add_squares)(const flr_packed *packed, flr_vector sums);
 
     /* products += block vector; sums += block' products. Vectors are padded like the block. */
     void (*multiply)(const flr_packed *packed, const double *vector, flr_vector products,
@@ -211,6 +220,12 @@ static inline flr_view flr_view_vectors(const flr_kernels *kernels, flr_vector c
 static inline flr_view flr_transposed(flr_view view) {
     return (flr_view){view.cells,     view.panel_step, view.lane_step,
                       view.band_step, view.row_step,   view.lows};
+}
+
+/* The part from any row on, of a float64 view whose rows are at an even step. */
+static inline flr_view flr_view_below(flr_view view, ptrdiff_t row) {
+    view.cells += row * view.row_step;
+    return view;
 }
 
 /* The part from a corner on, which must lie on a multiple of the lanes. */

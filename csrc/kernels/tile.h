@@ -138,18 +138,110 @@ static void cross(const flr_packed *packed, flr_range rows, flr_range columns, c
     }
 }
 
-static void cross_pair(const flr_packed *a, const flr_packed *b, double *out, ptrdiff_t step,
+static void cross_pair(const flr_packed *a, const flr_packed *b, flr_vector out, ptrdiff_t step,
                        flr_prefetch *prefetch) {
     tile t = {.depth = a->rows, .panel_step = b->panel_step, .out_step = step};
+    double norms[FLR_BAND];
     for (ptrdiff_t top = 0; top < a->columns; top += FLR_BAND) {
-        for (ptrdiff_t j = 0; j < b->columns; j += TILE_PANELS * LANES) {
-            t.b.hi = b->cells.hi + j / LANES * b->panel_step;
-            for (ptrdiff_t i = top; i < flr_min(top + FLR_BAND, a->columns); i += LANES) {
-                t.a.hi = a->cells.hi + i / LANES * a->panel_step;
-                t.out.hi = out + i * step + j;
-                plain_tile(flr_min(LANES, a->columns - i),
-                           flr_min(TILE_PANELS, flr_ceil_div(b->columns - j, LANES)), &t, prefetch);
+        ptrdiff_t bottom = flr_min(top + FLR_BAND, a->columns);
+        for (ptrdiff_t i = top; out.lo && i < bottom; i += LANES)
+            vec_store(norms + (i - top), panel_norms(a, i));
+        for (ptrdiff_t j = 0; j < b->columns; j += out.lo ? LANES : TILE_PANELS * LANES) {
+            vec b_norms = out.lo ? panel_norms(b, j) : (vec){0};
+            t.b = dd_tail(b->cells, j / LANES * b->panel_step);
+            for (ptrdiff_t i = top; i < bottom; i += LANES) {
+                ptrdiff_t height = flr_min(LANES, bottom - i);
+                t.a = dd_tail(a->cells, i / LANES * a->panel_step);
+                t.out = dd_tail(out, i * step + j);
+                if (out.lo)
+                    precise_tile(height, &t, norms + (i - top), b_norms, prefetch);
+                else
+                    plain_tile(height, flr_min(TILE_PANELS, flr_ceil_div(b->columns - j, LANES)), &t, prefetch);
             }
         }
+    }
+}
+
+/* A tile that packs `b` as it goes, and whose last row is the squares of b. */
+FLR_INLINE void packing_tile_of(bool floats, int rows, int panels, tile t, row_panels from,
+                                flr_prefetch *shared) {
+    vec sums[LANES][TILE_PANELS], centres[TILE_PANELS];
+    UNROLL for (int p = 0; p < panels; p++) {
+        centres[p] = vec_load(from.centre + p * LANES);
+        UNROLL for (int i = 0; i < rows; i++) sums[i][p] = (vec){0};
+    }
+    flr_prefetch prefetch = *shared;
+    for (ptrdiff_t r = 0; r < t.depth; r++, from.start += from.row_step) {
+        if (r % FLR_ROW_GROUP == 0)
+            prefetch_step(&prefetch);
+        vec right[TILE_PANELS];
+        UNROLL for (int p = 0; p < panels; p++) {
+            right[p] = vec_load_as(floats, from.start + p * LANES * (floats ? 4 : 8)) - centres[p];
+            sums[rows - 1][p] = vec_accumulate(right[p], right[p], sums[rows - 1][p]);
+        }
+        UNROLL for (int p = 0; p < panels; p++) {
+            if (t.b.hi)
+                vec_store(t.b.hi + p * t.panel_step + r * LANES, right[p]);
+        }
+        UNROLL for (int i = 0; i < rows - 1; i++) {
+            vec factor = vec_all(t.a.hi[r * LANES + i]);
+            UNROLL for (int p = 0; p < panels; p++) sums[i][p] = vec_accumulate(factor, right[p], sums[i][p]);
+        }
+    }
+    *shared = prefetch;
+    UNROLL for (int p = 0; p < panels; p++) {
+        for (ptrdiff_t r = t.depth; t.b.hi && r % FLR_ROW_GROUP; r++)
+            vec_store(t.b.hi + p * t.panel_step + r * LANES, (vec){0});
+        UNROLL for (int i = 0; i < rows; i++) {
+            double *out = t.out.hi + i * t.out_step + p * LANES;
+            vec_store(out, vec_load(out) + sums[i][p]);
+        }
+    }
+}
+
+FLR_INLINE void packing_tile_with(int rows, ptrdiff_t panels, const tile *t, const row_panels *from,
+                                  flr_prefetch *prefetch) {
+    WITH_CONSTANT(panels, TILE_PANELS, WITH_FLAG(from->floats, packing_tile_of, rows, constant, *t, *from, prefetch))
+}
+
+__attribute__((noinline)) static void packing_tile(ptrdiff_t rows, ptrdiff_t panels, const tile *t,
+                                                   const row_panels *from, flr_prefetch *prefetch) {
+    WITH_CONSTANT(rows, LANES, packing_tile_with(constant, panels, t, from, prefetch))
+}
+
+/* The columns of `a` past its whole panels ride with the packing. */
+static ptrdiff_t cross_data(flr_packer *packer, ptrdiff_t row, ptrdiff_t column, const flr_packed *a,
+                            const flr_packed *b, double *out, ptrdiff_t step) {
+    row_panels from = find_panels(packer, row, a->rows, column, b->columns);
+    flr_packed whole = *a, part = *b;
+    whole.columns = a->columns / LANES * LANES;
+    tile t = {dd_tail(a->cells, a->columns / LANES * a->panel_step), {whole.columns ? b->cells.hi : NULL, NULL},
+              .depth = a->rows, .panel_step = b->panel_step, .out_step = step};
+    for (ptrdiff_t j = 0; j < from.columns; j += part.columns) {
+        part.columns = flr_min(TILE_PANELS * LANES, from.columns - j);
+        t.out.hi = out + whole.columns * step + j;
+        packing_tile(a->columns - whole.columns + 1, part.columns / LANES, &t, &from, &packer->prefetch);
+        cross_pair(&whole, &part, (flr_vector){out + j, NULL}, step, &packer->prefetch);
+        from.start += part.columns / LANES * from.panel_step;
+        from.centre += part.columns;
+    }
+    return from.columns;
+}
+
+static void add_squares(const flr_packed *packed, flr_vector sums) {
+    for (ptrdiff_t c = 0; c < packed->columns; c += LANES) {
+        flr_vector panel = dd_tail(packed->cells, c / LANES * packed->panel_step);
+        vec norms = panel_norms(packed, c), anchor = 3 * norms * norms, hi = anchor, lo = {0};
+        for (ptrdiff_t group = 0; group < packed->rows; group += FLR_ROW_GROUP) {
+            vdd sum = {hi, {0}};
+            UNROLL for (int r = 0; r < FLR_ROW_GROUP; r++) {
+                vdd cells = vdd_load_if(panel.lo, panel, (group + r) * LANES);
+                sum = vdd_anchored_fma(cells, true, cells, true, sum);
+            }
+            hi = sum.hi;
+            lo += sum.lo;
+        }
+        vdd total = vdd_loose_add(vdd_load(sums, c), (vdd){hi - anchor, lo});
+        vdd_store(sums, c, vdd_sum(total.hi, total.lo));
     }
 }

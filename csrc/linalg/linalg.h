@@ -69,14 +69,16 @@ void flr_transpose_into(const flr_kernels *kernels, const flr_matrix *matrix, co
 /* c = a b, on all the threads. */
 flr_status flr_multiply(flr_context *context, flr_view a, const flr_matrix *b, const flr_matrix *c);
 
-/* A matrix that knows where its zeros are. For each band of rows it has the columns that are not
- * all zeros, but for the last panel, which is often full where the rest is a triangle. */
+/* A matrix that knows where its zeros are. Each band of rows has up to two ranges of columns that
+ * are not all zeros: the last panel is often full where the rest is a triangle. */
 typedef struct {
     flr_matrix matrix;
-    flr_range *spans;
+    ptrdiff_t height;
+    struct flr_band {
+        flr_range ranges[2];
+        int count;
+    } *bands;
 } flr_banded;
-
-enum { FLR_BANDED_ROWS = 24 };
 
 flr_status flr_find_bands(flr_context *context, flr_matrix matrix, flr_banded *banded);
 

@@ -82,65 +82,62 @@ flr_status flr_multiply(flr_context *context, flr_view a, const flr_matrix *b,
                             &job);
 }
 
-static ptrdiff_t last_panel(const flr_matrix *matrix) {
-    return (matrix->columns - 1) / FLR_ROW_GROUP * FLR_ROW_GROUP;
+/* Of some rows within these columns: those from the first panel to the last cell that is not zero. */
+static flr_range span_of(const flr_matrix *matrix, flr_range rows, flr_range columns) {
+    flr_range span = {columns.end, columns.begin};
+    for (ptrdiff_t i = rows.end; i-- > rows.begin;) {
+        const double *row = flr_row(matrix, i);
+        ptrdiff_t first = columns.begin, last = columns.end;
+        while (first < span.begin && row[first] == 0)
+            first++;
+        while (last > span.end && row[last - 1] == 0)
+            last--;
+        span = (flr_range){first, last};
+    }
+    return span.begin < span.end ? (flr_range){span.begin / FLR_ROW_GROUP * FLR_ROW_GROUP, span.end}
+                                 : (flr_range){0, 0};
 }
 
 flr_status flr_find_bands(flr_context *context, flr_matrix matrix, flr_banded *banded) {
-    ptrdiff_t bands = flr_ceil_div(matrix.rows, FLR_BANDED_ROWS), end = last_panel(&matrix);
-    *banded = (flr_banded){matrix, FLR_TAKE(context, flr_range, bands)};
+    ptrdiff_t height = FLR_ROW_GROUP * (matrix.columns <= FLR_FINELY_BANDED ? 1 : 3);
+    ptrdiff_t edge = (matrix.columns - 1) / FLR_ROW_GROUP * FLR_ROW_GROUP;
+    *banded = (flr_banded){matrix, height, FLR_TAKE(context, struct flr_band, flr_ceil_div(matrix.rows, height))};
     FLR_TRY(context->status);
-    for (ptrdiff_t band = 0, i = 0; band < bands; band++) {
-        flr_range span = {end, 0};
-        for (; i < flr_min((band + 1) * FLR_BANDED_ROWS, matrix.rows); i++) {
-            const double *row = flr_row(&matrix, i);
-            ptrdiff_t first = 0, last = end;
-            while (first < span.begin && row[first] == 0)
-                first++;
-            while (last > span.end && row[last - 1] == 0)
-                last--;
-            span = (flr_range){first, last};
-        }
-        span = (flr_range){span.begin / FLR_ROW_GROUP * FLR_ROW_GROUP,
-                           flr_round_up(span.end, FLR_ROW_GROUP)};
-        banded->spans[band] = span.begin < span.end ? span : (flr_range){end, end};
+    for (ptrdiff_t top = 0; top < matrix.rows; top += height) {
+        flr_range rows = {top, flr_min(top + height, matrix.rows)};
+        flr_range main = span_of(&matrix, rows, (flr_range){0, edge});
+        flr_range last = span_of(&matrix, rows, (flr_range){edge, matrix.columns});
+        banded->bands[top / height] =
+            !main.end || !last.end                ? (struct flr_band){{main.end ? main : last}, 1}
+            : main.end + FLR_ROW_GROUP > last.begin ? (struct flr_band){{{main.begin, last.end}}, 1}
+                                                  : (struct flr_band){{main, last}, 2};
     }
     return FLR_OK;
 }
 
-/* The one or two ranges of columns that a band needs. Returns how many. */
-static int ranges_of_band(const flr_banded *a, ptrdiff_t top, flr_range ranges[2]) {
-    ranges[0] = a->spans[top / FLR_BANDED_ROWS];
-    ranges[1] = (flr_range){last_panel(&a->matrix), a->matrix.columns};
-    bool joined = ranges[0].end == ranges[1].begin;
-    ranges[0].end = joined ? ranges[1].end : ranges[0].end;
-    return joined ? 1 : 2;
-}
-
 void flr_multiply_banded(const flr_kernels *kernels, const flr_banded *a, flr_view b, flr_view c,
                          ptrdiff_t count) {
-    ptrdiff_t lanes = kernels->lanes;
-    flr_range ranges[2];
-    for (ptrdiff_t top = 0; top < a->matrix.rows; top += FLR_BANDED_ROWS)
-        for (int i = 0, parts = ranges_of_band(a, top, ranges); i < parts; i++)
+    const struct flr_band *band = a->bands;
+    for (ptrdiff_t top = 0; top < a->matrix.rows; top += a->height, band++)
+        for (const flr_range *range = band->ranges; range < band->ranges + band->count; range++)
             kernels->multiply_matrices(&(flr_product){
-                flr_view_from(flr_view_matrix(kernels, &a->matrix), lanes, top, ranges[i].begin),
-                flr_view_from(b, lanes, ranges[i].begin, 0), flr_view_from(c, lanes, top, 0),
-                flr_min(FLR_BANDED_ROWS, a->matrix.rows - top), ranges[i].end - ranges[i].begin,
-                count, i ? FLR_ADD : FLR_SET});
+                flr_view_rows(kernels, flr_row(&a->matrix, top) + range->begin, a->matrix.step),
+                flr_view_below(b, range->begin), flr_view_below(c, top),
+                flr_min(a->height, a->matrix.rows - top), range->end - range->begin,
+                count, range == band->ranges ? FLR_SET : FLR_ADD});
 }
 
 void flr_multiply_by_banded(const flr_kernels *kernels, flr_view b, const flr_banded *a,
                             const flr_matrix *a_transposed, flr_view c, ptrdiff_t count) {
     ptrdiff_t lanes = kernels->lanes;
-    flr_range ranges[2];
-    for (ptrdiff_t left = 0; left < a->matrix.rows; left += FLR_BANDED_ROWS)
-        for (int i = 0, parts = ranges_of_band(a, left, ranges); i < parts; i++)
+    const struct flr_band *band = a->bands;
+    for (ptrdiff_t left = 0; left < a->matrix.rows; left += a->height, band++)
+        for (const flr_range *range = band->ranges; range < band->ranges + band->count; range++)
             kernels->multiply_matrices(&(flr_product){
-                flr_view_from(b, lanes, 0, ranges[i].begin),
-                flr_view_from(flr_view_matrix(kernels, a_transposed), lanes, ranges[i].begin, left),
-                flr_view_from(c, lanes, 0, left), count, ranges[i].end - ranges[i].begin,
-                flr_min(FLR_BANDED_ROWS, a->matrix.rows - left), i ? FLR_ADD : FLR_SET});
+                flr_view_from(b, lanes, 0, range->begin),
+                flr_view_from(flr_view_matrix(kernels, a_transposed), lanes, range->begin, left),
+                flr_view_from(c, lanes, 0, left), count, range->end - range->begin,
+                flr_min(a->height, a->matrix.rows - left), range == band->ranges ? FLR_SET : FLR_ADD});
 }
 
 typedef struct {

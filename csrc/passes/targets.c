@@ -3,14 +3,14 @@
 /* ---- Slabs ---- */
 
 flr_status flr_open_slabs(flr_context *context, const flr_design *design, const flr_basis *basis,
-                          const flr_banded *whitening, flr_slabs *slabs) {
+                          const flr_banded *whitening, flr_precision precision, flr_slabs *slabs) {
     const flr_kernels *kernels = context->kernels;
     ptrdiff_t width = design->model.terms + 1;
     *slabs =
         (flr_slabs){context,
                     flr_terms_alone(design),
                     basis,
-                    whitening,
+                    whitening,precision,
                     .columns = whitening ? whitening->matrix.rows : width,
                     .depth = flr_min(kernels->depth, flr_round_up(design->rows, FLR_ROW_GROUP)),
                     .loaded = -1};
@@ -22,12 +22,12 @@ flr_status flr_open_slabs(flr_context *context, const flr_design *design, const 
     double cycles = (double)design->rows * (double)width * (whitening ? 1 + (double)width / 8 : 1);
     slabs->readers = flr_open_readers(
         context, &slabs->terms, basis, flr_workers(context, slabs->layers, cycles), slabs->depth,
-        whitening ? width : 0, whitening ? FLR_DOUBLE_DOUBLE : FLR_DOUBLE);
+        whitening ? width : 0, precision);
     slabs->cells = FLR_TAKE(context, double, slabs->layers * slabs->layer_step);
-    if (whitening) {
+    if (whitening)
         slabs->transposed = flr_transpose_of(context, &whitening->matrix);
+    if (precision == FLR_DOUBLE_DOUBLE)
         slabs->lows = FLR_TAKE(context, double, slabs->readers.count * slabs->layer_step);
-    }
     return context->status;
 }
 
@@ -65,7 +65,7 @@ static void fill_layer(void *argument, ptrdiff_t layer, int worker) {
     flr_pack_rows(reader, rows.begin, 0, slabs->terms.model.terms + 1);
     if (!slabs->whitening)
         return;
-    into.cells.lo = slabs->lows + worker * slabs->layer_step;
+    into.cells.lo = slabs->lows ? slabs->lows + worker * slabs->layer_step : NULL;
     dd_clear(into.cells, slabs->layer_step);
     flr_multiply_by_banded(reader->kernels, flr_view_packed(reader->kernels, &reader->packed),
                            slabs->whitening, &slabs->transposed,
@@ -115,7 +115,7 @@ static flr_status start_strips(flr_context *context, const flr_slabs *slabs,
                           ? flr_min(depth, flr_rows_in(FLR_STRIP_CELLS, job->strip, 32))
                           : depth;
     double cycles =
-        (double)sums->targets.rows * (double)count * (1 + (slabs ? (double)length / 16 : 0));
+        (double)sums->targets.rows * (double)count * (1 + (slabs ? (double)length / 16 : 0)) + 4 * (double)(count * length);
     job->readers = flr_open_readers(context, &sums->targets, &sums->basis,
                                     flr_workers(context, FLR_MOST_PARTS, cycles), job->block_rows,
                                     flr_min(job->strip, count), FLR_DOUBLE);
@@ -197,17 +197,24 @@ static void take_layer(const strips_job *job, flr_reader *reader, ptrdiff_t laye
         flr_range rows = {row, flr_min(row + job->block_rows, all.end)};
         flr_range next = {rows.end, flr_min(rows.end + job->block_rows, job->sums->targets.rows)};
         flr_packed a = block_of(job->slabs, rows, 0);
-        read_block(reader, rows, targets);
+        ptrdiff_t done = 0;
+        if (!subtract)
+            flr_expect_block(reader, next, targets, tiles * a.rows / FLR_ROW_GROUP);
+        if (!subtract && columns <= FLR_WIDEST_RIDING && !flr_has_row_weights(&job->sums->targets)) {
+            reader->packed.columns = count;
+            done = kernels->cross_data(&reader->packer, row, targets.begin, &a, &reader->packed, out, step);
+        }
+        if (done == count)
+            continue;
+        read_block(reader, rows, (flr_range){targets.begin + done, targets.end});
         flr_view y = flr_view_packed(kernels, &reader->packed);
-        if (subtract) {
+        if (subtract)
             kernels->multiply_matrices(&(flr_product){flr_view_packed(kernels, &a),
                                                       flr_view_rows(kernels, subtract, step), y,
                                                       a.rows, columns, count, FLR_SUBTRACT});
-        } else {
-            flr_expect_block(reader, next, targets, tiles * a.rows / FLR_ROW_GROUP);
-            kernels->cross_pair(&a, &reader->packed, out, step, &reader->packer.prefetch);
-        }
-        kernels->fold_squares(y, a.rows, count, NULL, out + columns * step, NULL);
+        else
+            kernels->cross_pair(&a, &reader->packed, (flr_vector){out + done, NULL}, step, &reader->packer.prefetch);
+        kernels->fold_squares(y, a.rows, count - done, NULL, out + columns * step + done, NULL);
     }
 }
 
@@ -216,7 +223,7 @@ static void square_layer(const strips_job *job, ptrdiff_t layer, flr_range colum
                          ptrdiff_t step) {
     flr_packed a = block_of(job->slabs, rows_of_layer(job->slabs, layer), columns.begin), b = a;
     b.columns = columns.end - columns.begin;
-    job->context->kernels->cross_pair(&a, &b, out + columns.begin * step, step, &(flr_prefetch){0});
+    job->context->kernels->cross_pair(&a, &b, (flr_vector){out + columns.begin * step, NULL}, step, &(flr_prefetch){0});
 }
 
 /* Long sums go through scratch, a chunk of layers at a time, and are then added
@@ -295,21 +302,18 @@ flr_status flr_cross_targets(flr_slabs *slabs, flr_target_sums *sums, flr_gram *
 }
 
 flr_readers flr_open_strip_readers(flr_context *context, const flr_target_sums *sums, int workers) {
-    return flr_open_readers(context, &sums->targets, &sums->basis, workers, FLR_DOUBLE_DOUBLE_ROWS,
-                            FLR_STRIP, FLR_DOUBLE);
+    return flr_open_readers(context, &sums->targets, &sums->basis, workers, FLR_MOST_ROWS, 0, FLR_DOUBLE);
 }
 
-void flr_copy_targets(flr_reader *reader, ptrdiff_t first, const flr_matrix *into) {
-    ptrdiff_t length = into->rows - 1;
-    double *squares = flr_row(into, length);
-    flr_fill(squares, FLR_STRIP, 0);
-    for (ptrdiff_t row = 0; row < length; row += FLR_DOUBLE_DOUBLE_ROWS) {
-        read_block(reader, (flr_range){row, flr_min(row + FLR_DOUBLE_DOUBLE_ROWS, length)},
+void flr_copy_targets(flr_reader *reader, ptrdiff_t first, const flr_packed *into, double *squares) {
+    reader->packed.panel_step = into->panel_step;
+    for (ptrdiff_t row = 0; row < into->rows; row += FLR_MOST_ROWS) {
+        reader->packed.cells.hi = into->cells.hi + row * reader->kernels->lanes;
+        read_block(reader, (flr_range){row, flr_min(row + FLR_MOST_ROWS, into->rows)},
                    (flr_range){first, first + into->columns});
-        flr_unpack_rows(reader, (flr_vector){flr_row(into, row), NULL}, into->step);
-        reader->kernels->fold_squares(flr_view_packed(reader->kernels, &reader->packed),
-                                      reader->packed.rows, into->columns, NULL, squares, NULL);
     }
+    flr_fill(squares, FLR_STRIP, 0);
+    reader->kernels->fold_squares(flr_view_packed(reader->kernels, into), into->rows, into->columns, NULL, squares, NULL);
 }
 
 void flr_total_sums(const flr_kernels *kernels, const flr_target_sums *sums, ptrdiff_t first,

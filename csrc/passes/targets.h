@@ -9,8 +9,9 @@ typedef struct {
     flr_context *context;
     flr_design terms;
     const flr_basis *basis;
-    /* If set, A = Z times its transpose, rounded from double-double. Otherwise A = Z. */
+    /* If set, A = Z times its transpose, rounded from `precision`. Otherwise A = Z. */
     const flr_banded *whitening;
+    flr_precision precision;
     flr_matrix transposed;
     ptrdiff_t columns, depth, layers, panel_step, layer_step;
     double *cells;
@@ -20,7 +21,7 @@ typedef struct {
 } flr_slabs;
 
 flr_status flr_open_slabs(flr_context *context, const flr_design *design, const flr_basis *basis,
-                          const flr_banded *whitening, flr_slabs *slabs);
+                          const flr_banded *whitening, flr_precision precision, flr_slabs *slabs);
 
 /* A'Y for a turn of targets, then a row with their squares. Parts of the rows have their
  * own sums. */
@@ -43,9 +44,9 @@ flr_status flr_start_target_sums(flr_context *context, const flr_design *design,
 flr_status flr_cross_targets(flr_slabs *slabs, flr_target_sums *sums, flr_gram *gram);
 
 /* Where A is the identity, the sums are the weighted targets themselves, and so are read when
- * needed: a strip from `first` on, then the row of their squares. */
+ * needed: a strip from `first` on, and their squares. */
 flr_readers flr_open_strip_readers(flr_context *context, const flr_target_sums *sums, int workers);
-void flr_copy_targets(flr_reader *reader, ptrdiff_t first, const flr_matrix *into);
+void flr_copy_targets(flr_reader *reader, ptrdiff_t first, const flr_packed *into, double *squares);
 
 /* The totals over the parts, for as many targets as `into` has columns. */
 void flr_total_sums(const flr_kernels *kernels, const flr_target_sums *sums, ptrdiff_t first,

@@ -242,17 +242,27 @@ flr_status flr_start_column_projector(const flr_factorization *factorization, fl
     if (!mapped &&
         FLR_TYPICAL_COEFFICIENTS * noise * gain * flr_map_gain(self) <= self->request->tolerance) {
         self->whiten = from->whitening.matrix;
-        self->errors = (flr_error_model){gain, noise * gain * sqrt(conditioning->inflation), 0};
+        self->errors = (flr_error_model){gain, noise * gain * sqrt(conditioning->inflation), 0, 0};
         self->square_noise = noise * conditioning->inflation;
-        return flr_open_slabs(context, self->design, &moments->basis, NULL, self->slabs);
+        return flr_open_slabs(context, self->design, &moments->basis, NULL, FLR_DOUBLE, self->slabs);
     }
     self->whiten = flr_zero_matrix(context, self->size + 1, self->size + 1);
     FLR_TRY(context->status);
     for (ptrdiff_t i = 0; i <= self->size; i++)
         flr_row(&self->whiten, i)[i] = 1;
     double of_map = mapped ? moments->gram.noise * gain * gain : 0; /* it saw only the gram */
-    self->errors = (flr_error_model){1, 0, DBL_EPSILON / 2 + of_map};
+    self->errors = (flr_error_model){1, 0, DBL_EPSILON / 2 + of_map, 0};
     self->shortfall_gain = 2;
     self->finish = finish;
-    return flr_open_slabs(context, self->design, &moments->basis, &from->whitening, self->slabs);
+    /* Whitening in float64 rounds Z, as a QR would. That errs with the coefficients, and with the
+     * residual as far as the rows do not average it out; there are no fewer distinct ones than terms. */
+    double moved = FLR_SPREAD_ROUNDING * sqrt(conditioning->inflation);
+    double of_residual = moved * gain / sqrt(fmin((double)self->size, FLR_AVERAGING_ROWS));
+    bool fair = !mapped && !shrinks && FLR_FAIR_MARGIN * of_residual * flr_map_gain(self) <= self->request->tolerance;
+    if (fair) {
+        self->errors.of_coefficients = 2 * moved;
+        self->errors.of_residual = of_residual;
+    }
+    return flr_open_slabs(context, self->design, &moments->basis, &from->whitening,
+                          fair ? FLR_DOUBLE : FLR_DOUBLE_DOUBLE, self->slabs);
 }

@@ -5,6 +5,7 @@ typedef enum { SETTLED, NEEDS_RESIDUAL, UNSETTLED } verdict;
 typedef struct {
     flr_projector *projector;
     flr_banded whiten, map;
+    bool folded; /* the map acts on the sums, and all that is left of u is its last entry */
     double map_gain;
     const double *ridges, *spectrum;
     double *reaches; /* with those: the most that each entry of u adds to a scaled coefficient */
@@ -20,8 +21,9 @@ typedef struct {
 
 /* What a task knows of its targets, in squares. */
 typedef struct {
-    flr_matrix sums, whitened, outputs;
-    const double *squares, *along; /* the last rows of the first two */
+    flr_view sums;
+    flr_matrix whitened, outputs;
+    double *squares, *along; /* the last rows of the first two */
     double explained[FLR_STRIP], scaled[FLR_STRIP], largest[FLR_STRIP], plain[FLR_STRIP];
     double shortfall[FLR_STRIP];
     double shrinking[FLR_STRIP], drift[FLR_STRIP]; /* errors from that, in theta and in u */
@@ -89,19 +91,21 @@ static void shrink(const projection *job, ptrdiff_t first, strip *s) {
 static void multiply_strip(const projection *job, ptrdiff_t first, strip *s) {
     const flr_projector *self = job->projector;
     const flr_kernels *kernels = self->context->kernels;
-    ptrdiff_t terms = self->design->model.terms, count = s->sums.columns;
+    ptrdiff_t terms = self->design->model.terms, count = s->outputs.columns;
     flr_view whitened = flr_view_matrix(kernels, &s->whitened);
     flr_view coefficients = flr_view_rows(kernels, flr_row(&s->outputs, 1), FLR_STRIP);
     flr_view shortfalls =
         flr_view_rows(kernels, flr_row(&s->outputs, s->outputs.rows - self->shortfalls), FLR_STRIP);
-    flr_multiply_banded(kernels, &job->whiten, flr_view_matrix(kernels, &s->sums), whitened, count);
+    flr_multiply_banded(kernels, &job->whiten, s->sums, whitened, count);
     if (job->spectrum)
         shrink(job, first, s);
-    else
-        kernels->fold_squares(whitened, self->size, count, NULL, s->explained, NULL);
-    flr_multiply_banded(kernels, &job->map, whitened, flr_view_matrix(kernels, &s->outputs), count);
+    flr_multiply_banded(kernels, &job->map, job->folded ? s->sums : whitened,
+                        flr_view_matrix(kernels, &s->outputs), count);
+    if (!job->spectrum)
+        kernels->fold_squares(job->folded ? coefficients : whitened, job->folded ? terms : self->size, count, NULL, s->explained, NULL);
     kernels->fold_squares(coefficients, terms, count, self->widths, s->scaled, s->largest);
-    kernels->fold_squares(shortfalls, self->shortfalls, count, NULL, s->shortfall, NULL);
+    if (self->shortfalls)
+        kernels->fold_squares(shortfalls, self->shortfalls, count, NULL, s->shortfall, NULL);
     if (self->penalized)
         kernels->fold_squares(coefficients, terms, count, NULL, s->plain, NULL);
 }
@@ -112,14 +116,17 @@ static double error_square(const projection *job, const strip *s, ptrdiff_t t) {
     double of_target = model->of_target * job->sums.noise;
     return of_target * of_target * s->squares[t] +
            model->of_coefficients * model->of_coefficients * s->scaled[t] +
-           model->of_whitened * model->of_whitened * s->explained[t];
+           model->of_whitened * model->of_whitened * s->explained[t] +
+           model->of_residual * model->of_residual * fabs(s->squares[t] - s->explained[t]);
 }
 
 /* Its square alone may have underflowed. */
-static bool is_zero(const strip *s, ptrdiff_t t) {
-    bool zero = true;
-    for (ptrdiff_t i = 0; i < s->sums.rows; i++)
-        zero &= flr_row(&s->sums, i)[t] == 0;
+static bool is_zero(const projection *job, const strip *s, ptrdiff_t t) {
+    ptrdiff_t lanes = job->projector->context->kernels->lanes;
+    const double *cells = s->sums.cells + t / lanes * s->sums.panel_step + t % lanes;
+    bool zero = s->squares[t] == 0;
+    for (ptrdiff_t i = 0; i < job->sums.rows - 1; i++)
+        zero &= cells[i * s->sums.row_step] == 0;
     return zero;
 }
 
@@ -129,7 +136,7 @@ static bool has_its_digits(const projection *job, const strip *s, ptrdiff_t t) {
            spread = square - self->design->model.intercept * s->along[t] * s->along[t];
     double error =
         error_square(job, s, t) * job->map_gain * job->map_gain + s->shrinking[t] * s->shrinking[t];
-    bool in_range = square < 0x1p600 && (square > 0x1p-600 || is_zero(s, t));
+    bool in_range = square < 0x1p600 && (square > 0x1p-600 || is_zero(job, s, t));
     return in_range && error <= self->request->tolerance * self->request->tolerance *
                                     (spread > s->largest[t] ? spread : s->largest[t]);
 }
@@ -210,16 +217,20 @@ static void solve_strip(void *argument, ptrdiff_t index, int worker) {
     const flr_projector *self = job->projector;
     const flr_kernels *kernels = self->context->kernels;
     ptrdiff_t first = index * FLR_STRIP, count = flr_min(FLR_STRIP, job->turn.count - first);
-    strip s = {.sums = {flr_row(&job->scratch, worker), job->sums.rows, count, FLR_STRIP}};
-    s.whitened = (flr_matrix){flr_row(&s.sums, s.sums.rows), self->size + 1, count, FLR_STRIP};
-    s.outputs =
-        (flr_matrix){flr_row(&s.whitened, self->size + 1), self->map.rows, count, FLR_STRIP};
-    s.squares = flr_row(&s.sums, s.sums.rows - 1);
-    s.along = flr_row(&s.whitened, self->size);
-    if (self->slabs)
-        flr_total_sums(kernels, &job->sums, first, &s.sums);
-    else
-        flr_copy_targets(&job->readers.each[worker], first, &s.sums);
+    ptrdiff_t length = job->sums.rows - 1, padded = flr_round_up(length, FLR_ROW_GROUP);
+    flr_matrix sums = {flr_row(&job->scratch, worker), length + 1, count, FLR_STRIP};
+    strip s = {.whitened = {flr_row(&sums, padded + 1), job->whiten.matrix.rows, count, FLR_STRIP}};
+    s.outputs = (flr_matrix){flr_row(&s.whitened, s.whitened.rows), self->map.rows, count, FLR_STRIP};
+    s.squares = flr_row(&sums, self->slabs ? length : padded);
+    s.along = flr_row(&s.whitened, s.whitened.rows - 1);
+    if (self->slabs) {
+        s.sums = flr_view_matrix(kernels, &sums);
+        flr_total_sums(kernels, &job->sums, first, &sums);
+    } else {
+        flr_packed targets = {{sums.cells, NULL}, length, count, padded * kernels->lanes};
+        s.sums = flr_view_packed(kernels, &targets);
+        flr_copy_targets(&job->readers.each[worker], first, &targets, s.squares);
+    }
     multiply_strip(job, first, &s);
     bool any = false;
     for (ptrdiff_t t = 0, i = first; t < count; t++, i++) {
@@ -245,7 +256,7 @@ static flr_status measure_residuals(projection *job) {
     const flr_projector *self = job->projector;
     const flr_target_sums *sums = &job->sums;
     FLR_TRY(flr_square_residuals(self->slabs, sums, job->wanted));
-    double spreading = sqrt(fmin((double)self->solution->rows, 64));
+    double spreading = sqrt(fmin((double)self->solution->rows, FLR_AVERAGING_ROWS));
     for (ptrdiff_t i = 0; i < job->turn.count; i++) {
         if (!job->wanted[i])
             continue;
@@ -263,7 +274,7 @@ static flr_status measure_residuals(projection *job) {
     return FLR_OK;
 }
 
-static flr_status prepare(projection *job, const flr_gram *gram) {
+static flr_status prepare(projection *job, const flr_gram *gram, ptrdiff_t targets) {
     flr_projector *self = job->projector;
     flr_context *context = self->context;
     if (self->finish)
@@ -281,8 +292,15 @@ static flr_status prepare(projection *job, const flr_gram *gram) {
                 job->reaches[i] = reach > job->reaches[i] ? reach : job->reaches[i];
             }
     }
-    FLR_TRY(flr_find_bands(context, self->whiten, &job->whiten));
-    return flr_find_bands(context, self->map, &job->map);
+    /* Where the fit is exact, u has the norm of the coefficients and is not needed for itself. */
+    flr_matrix whiten = self->whiten, map = self->map;
+    job->folded = self->interpolates && !self->shortfalls && targets > FLR_FOLDED_SHARE * map.rows;
+    if (job->folded) {
+        FLR_TRY(flr_product_of(context, &self->map, &whiten, &map));
+        whiten = (flr_matrix){flr_row(&whiten, self->size), 1, whiten.columns, whiten.step};
+    }
+    FLR_TRY(flr_find_bands(context, whiten, &job->whiten));
+    return flr_find_bands(context, map, &job->map);
 }
 
 static flr_status sum_turn(projection *job, flr_gram *gram) {
@@ -298,8 +316,8 @@ static flr_status solve_turn(projection *job) {
     const flr_projector *self = job->projector;
     flr_context *context = self->context;
     ptrdiff_t count = job->turn.count, strips = flr_ceil_div(count, FLR_STRIP);
-    ptrdiff_t rows = job->sums.rows + self->size + 1 + self->map.rows;
-    double cycles = (double)count * (double)rows * (2 + (double)self->size / 32);
+    ptrdiff_t rows = job->sums.rows + FLR_ROW_GROUP + self->size + 1 + self->map.rows;
+    double cycles = (double)count * (40 + (double)rows * (2 + (double)self->size / 32));
     int workers = flr_workers(
         context, flr_min(strips, flr_max(2, FLR_READER_BYTES / 8 / FLR_STRIP / rows)), cycles);
     if (!self->slabs) {
@@ -327,7 +345,7 @@ flr_status flr_project(flr_projector *self, const double *ridges, flr_choice *ch
         job.turn = flr_part_of(*choice, first, size);
         FLR_TRY(sum_turn(&job, !first && self->finish ? &gram : NULL));
         if (!first) { /* what this makes must stay, and so must all before it */
-            FLR_TRY(prepare(&job, &gram));
+            FLR_TRY(prepare(&job, &gram, choice->count));
             mark = flr_set_mark(context);
         }
         FLR_TRY(solve_turn(&job));

@@ -9,11 +9,12 @@
 #include "passes/targets.h"
 #include "solvers.h"
 
-/* The error of u is taken to be the root of the summed squares of three parts. */
+/* The error of u is taken to be the root of the summed squares of four parts. */
 typedef struct {
     double of_target;       /* times |y| and the noise of the sums */
     double of_coefficients; /* times the norm of the coefficients, each times its term's width */
     double of_whitened;     /* times |u| */
+    double of_residual;     /* times the norm of what u leaves of y */
 } flr_error_model;
 
 typedef struct flr_projector flr_projector;

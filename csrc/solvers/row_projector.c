@@ -164,6 +164,6 @@ flr_status flr_project_by_rows(const flr_rows *rows, flr_share *share) {
     self.errors = (flr_error_model){0.5 / extremes.weakest, 0,
                                     mild   ? noise * condition * condition
                                     : fair ? FLR_SPREAD_ROUNDING * condition
-                                           : noise};
+                                           : noise, 0};
     return flr_project(&self, share->ridges, &share->choice);
 }

@@ -202,13 +202,11 @@ static flr_status find_rank(flr_context *context, void *argument, flr_precision 
 
 flr_extremes flr_extremes_of(const flr_rows *self) {
     const flr_system *system = &self->factored.system;
-    flr_extremes extremes = {INFINITY, 0};
+    flr_extremes extremes = {sqrt(self->factored.conditioning.least), 0};
     for (ptrdiff_t i = 0; i < self->factored.triangle.rank; i++) {
         double norm = system->norms[self->factored.triangle.order[i]];
-        extremes.weakest = norm < extremes.weakest ? norm : extremes.weakest;
         extremes.strongest = norm > extremes.strongest ? norm : extremes.strongest;
     }
-    extremes.weakest *= sqrt(self->factored.conditioning.smallest);
     return extremes;
 }
 
@@ -232,6 +230,7 @@ static flr_status factor_with(flr_rows *self, dd penalty) {
         (flr_system){.columns = all ? self->present : self->unit.triangle.order,
                      .size = all ? self->rows : self->rank,
                      .penalty = penalties,
+ .own_units = self->as_given,
                      .rough_factor = self->as_given && !self->request->held_out};
     FLR_TRY(flr_factor_gram(self->context, &self->factored, self->precision));
     return self->factored.triangle.rank < self->rank ? FLR_SWAMPED : FLR_OK;
