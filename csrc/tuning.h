@@ -34,8 +34,9 @@ enum {
     FLR_SHARED_TURN_CYCLES = 10000000,
     /* Fewer targets than this never repay the setting up of a projector. */
     FLR_LEAST_PROJECTED = 6,
-    /* Through the rows, so many targets for each term repay making one matrix of a projector's two. */
-    FLR_FOLDED_SHARE = 3,
+    /* Through the rows, so many targets for each term repay making one matrix of a projector's two.
+     */
+    FLR_FOLDED_SHARE = 2,
     /* Up to this many ridges, a factor for each is quicker than one eigendecomposition. */
     FLR_FEW_RIDGES = 4,
     /* Up to this many terms, even the double-double gram of few rows takes only microseconds. */

@@ -16,7 +16,8 @@ static inline int flr_exponent(double x) {
     return (int)(flr_bits(x) >> 52) - 1023;
 }
 
-/* Whether so many powers of two all lie within about 2^-bound and 2^bound, itself a power of two. */
+/* Whether so many powers of two all lie within about 2^-bound and 2^bound, itself a power of two.
+ */
 static inline bool flr_are_moderate(const double *scales, ptrdiff_t count, uint64_t bound) {
     uint64_t outside = 0; /* in integers, so that compilers vectorize the loop */
     for (ptrdiff_t i = 0; i < count; i++)

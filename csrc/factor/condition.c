@@ -90,8 +90,9 @@ flr_status flr_estimate_condition(flr_context *context, const flr_system *system
     for (ptrdiff_t i = 0; i < size; i++) {
         const double *row = job.lower + i * triangle->step;
         ptrdiff_t column = triangle->order[skip + i];
-        job.norms[i] =
-            common ? common : skip ? sqrt(flr_dot(context->kernels, row, row, i + 1)) : system->norms[column];
+        job.norms[i] = common ? common
+                       : skip ? sqrt(flr_dot(context->kernels, row, row, i + 1))
+                              : system->norms[column];
         least_norm = job.norms[i] < least_norm ? job.norms[i] : least_norm;
         double inverse = job.inverse_norms[i] = 1 / job.norms[i];
         double ratio = system->norms[column] * inverse;

@@ -264,6 +264,16 @@ flr_status flr_start_solutions(flr_context *context, const flr_model *model,
 /* Copy the solution of the chosen targets, with their basis, to its places in the whole. */
 void flr_place_targets(const flr_solution *part, flr_choice choice, flr_solution *whole);
 
+/* Of a target's relation, whether or not the solution borrows its theta. */
+static inline double flr_relation_cell(const flr_solution *solution, ptrdiff_t target,
+                                       ptrdiff_t column) {
+    ptrdiff_t terms = solution->model.terms, at = target * (terms + 1) + column;
+    const double *scale = solution->basis.scale;
+    return solution->relations ? solution->relations[at]
+           : column == terms   ? solution->constants[target]
+                               : solution->theta[at + 1] * scale[terms + target] / scale[column];
+}
+
 /* For a model that is not a polynomial, from the target's theta and its coefficient of one. */
 void flr_derive_relation(flr_solution *solution, ptrdiff_t target, double constant);
 

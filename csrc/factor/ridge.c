@@ -44,9 +44,9 @@ static dd term_penalty_root(const flr_solver *solver, const flr_model *model, do
     return flr_penalty_root(ridge, solver->basis, flr_column_exponent(model, solver->basis, term));
 }
 
-/* The penalty only lifts the scaled eigenvalues: the least by its smallest share of a column's square
- * or more, and by no more than it lifts the old eigenvector. Returns whether that bound is good enough
- * or close enough to spare a new estimate. */
+/* The penalty only lifts the scaled eigenvalues: the least by its smallest share of a column's
+ * square or more, and by no more than it lifts the old eigenvector. Returns whether that bound is
+ * good enough or close enough to spare a new estimate. */
 static bool lift_condition(flr_penalized *self, const flr_triangle *triangle) {
     flr_conditioning *conditioning = &self->conditioning;
     double least = 1, along = 0, square = 0;
@@ -61,7 +61,8 @@ static bool lift_condition(flr_penalized *self, const flr_triangle *triangle) {
     double before = conditioning->smallest, after = before + least * (1 - before);
     conditioning->smallest = after;
     conditioning->contraction *= before / after;
-    return conditioning->contraction <= FLR_TOLERANCE * conditioning->largest / FLR_TYPICAL_COEFFICIENTS ||
+    return conditioning->contraction <=
+               FLR_TOLERANCE * conditioning->largest / FLR_TYPICAL_COEFFICIENTS ||
            (before * square + along <= 2 * after * square && along <= square / 2);
 }
 

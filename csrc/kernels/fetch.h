@@ -172,16 +172,19 @@ static const double *fetch_remainders(const flr_design *design, ptrdiff_t variab
 static const flr_block *block_of_rows(const flr_design *design, ptrdiff_t variable, ptrdiff_t row,
                                       ptrdiff_t count) {
     const flr_block *block = flr_block_at(design, variable, design->order ? 0 : row);
-    bool holds = design->order ? is_whole(design, block) : row + count <= block->first_row + block->rows;
+    bool holds =
+        design->order ? is_whole(design, block) : row + count <= block->first_row + block->rows;
     return holds && block->values.type <= FLR_FLOAT32 && is_unmasked(block) ? block : NULL;
 }
 
-/* The same for a row of the design, if the rows are in turn and each has its values side by side. */
+/* The same for a row of the design, if the rows are in turn and each has its values side by side.
+ */
 static const flr_block *row_major_block(const flr_design *design, ptrdiff_t variable, ptrdiff_t row,
                                         ptrdiff_t count) {
     const flr_block *block =
         design->order ? NULL : block_of_rows(design, variable, design->first_row + row, count);
-    return block && block->values.column_step == (block->values.type == FLR_FLOAT32 ? 4 : 8) ? block : NULL;
+    return block && block->values.column_step == (block->values.type == FLR_FLOAT32 ? 4 : 8) ? block
+                                                                                             : NULL;
 }
 
 static const char *address_in(const flr_block *block, ptrdiff_t variable, ptrdiff_t row) {

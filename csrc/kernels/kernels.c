@@ -9,6 +9,7 @@
 #include "tile.h"
 #include "matrices.h"
 #include "lanes.h"
+#include "verdicts.h"
 #include "spectrum.h"
 /* clang-format on */
 
@@ -77,6 +78,7 @@ const flr_kernels TABLE(FLR_ISA) = {
     .backward = backward,
     .square = square,
     .small_spectrum = small_spectrum,
+    .judge_strip = judge_strip,
     .fit_lanes = fit_lanes,
     .read_all = read_all,
     .spin = spin,

@@ -66,6 +66,41 @@ typedef struct {
     double *vectors[2], *estimates;
 } flr_power_job;
 
+/* The error of a projector's u is taken to be the root of the summed squares of four parts. */
+typedef struct {
+    double of_target;       /* times |y| */
+    double of_coefficients; /* times the norm of the coefficients, each times its term's width */
+    double of_whitened;     /* times |u| */
+    double of_residual;     /* times the norm of what u leaves of y */
+} flr_error_model;
+
+/* What its targets are judged by. */
+typedef struct {
+    flr_error_model errors;
+    double tolerance;
+    double square_noise;   /* of what u explains, relative to the coefficients' squares */
+    double map_gain;       /* the most that a scaled coefficient magnifies an error of u */
+    double shortfall_gain; /* and the shortfalls */
+    bool interpolates;     /* the shortfalls are all of the residual */
+    bool penalized;        /* what u explains includes the penalty */
+    bool has_shortfalls, shrinks, intercept, centred, coefficients_only;
+} flr_standards;
+
+typedef enum { FLR_SETTLED, FLR_NEEDS_RESIDUAL, FLR_UNSETTLED } flr_verdict;
+
+typedef struct {
+    const double *squares, *along; /* |y|^2, and y along the roots of the weights */
+    /* Squares: of u, of the scaled coefficients and their largest, of the plain ones, and of
+     * the shortfalls. */
+    double explained[FLR_STRIP], scaled[FLR_STRIP], largest[FLR_STRIP], plain[FLR_STRIP];
+    double shortfall[FLR_STRIP];
+    double ridge[FLR_STRIP];                       /* in the basis */
+    double shrinking[FLR_STRIP], drift[FLR_STRIP]; /* errors from its own ridge, in theta and u */
+    double zero[FLR_STRIP];                        /* one if y is, and not only its square */
+
+    double verdict[FLR_STRIP], total_norm[FLR_STRIP], residual_norm[FLR_STRIP], error[FLR_STRIP];
+} flr_strip;
+
 enum { FLR_MOST_LANES = 8 };
 
 /* Small linear problems side by side. Every array has a whole vector in place of each value. */
@@ -91,8 +126,8 @@ typedef struct flr_kernels {
 
     /* The transpose, with each term times its gain, and no rows of padding. Returns false, having
      * done nothing, unless one block holds the terms as plain floats and no row has a weight. */
-    bool (*pack_across)(const flr_packer *packer, ptrdiff_t row, ptrdiff_t term, const double *gains,
-                        const flr_packed *into);
+    bool (*pack_across)(const flr_packer *packer, ptrdiff_t row, ptrdiff_t term,
+                        const double *gains, const flr_packed *into);
 
     /* One variable as stored, in `scratch` or where it lies. */
     const double *(*fetch)(const flr_design *design, ptrdiff_t variable, ptrdiff_t row,
@@ -125,8 +160,8 @@ typedef struct flr_kernels {
     /* The same in float64, and the squares of b in the next row of `out`, while packing b from
      * this row and column on. It takes only whole panels that lie row by row, and returns their
      * width. Rows are neither weighted nor scaled, and `b` is scratch. */
-    ptrdiff_t (*cross_data)(flr_packer *packer, ptrdiff_t row, ptrdiff_t column, const flr_packed *a,
-                            const flr_packed *b, double *out, ptrdiff_t step);
+    ptrdiff_t (*cross_data)(flr_packer *packer, ptrdiff_t row, ptrdiff_t column,
+                            const flr_packed *a, const flr_packed *b, double *out, ptrdiff_t step);
 
     /* Per column, add the sum of its squares in double-double. */
     void (*add_squares)(const flr_packed *packed, flr_vector sums);
@@ -192,6 +227,9 @@ typedef struct flr_kernels {
 
     /* For rows of up to FLR_SPECTRUM_VECTORS vectors. */
     void (*small_spectrum)(const flr_power_job *job);
+
+    /* Fill in the results for so many targets. */
+    void (*judge_strip)(const flr_standards *rules, flr_strip *strip, ptrdiff_t count);
 
     /* Fit the problem in each lane in float64, and bound its errors. */
     void (*fit_lanes)(const flr_lanes *lanes);

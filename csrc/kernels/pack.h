@@ -31,31 +31,32 @@ FLR_INLINE void put(flr_vector cells, ptrdiff_t at, bool precise, vec values, ve
         vec_store(cells.hi + at, vec_fma(values, scale, -centre));
 }
 
-/* How many columns of Z are variables in the order of their blocks: the features, or
- * targets alone. */
-static ptrdiff_t plain_columns(const flr_design *design) {
+/* The end of the columns from this one on that are variables in the order of their blocks: the
+ * features, or the targets. */
+static ptrdiff_t end_of_plain(const flr_design *design, ptrdiff_t column) {
     const flr_model *model = &design->model;
-    return model->factors                      ? 0
-           : model->features || design->stored ? model->features
-                                               : model->targets;
+    return model->factors                               ? 0
+           : column < model->features || design->stored ? model->features
+                                                        : model->features + model->targets;
 }
 
 static row_panels rows_from(const flr_packer *packer, const flr_block *block, ptrdiff_t row,
                             ptrdiff_t column) {
-    return (row_panels){address_of(packer->design, block, flr_stored_variable(packer->design, column), row),
-                        0,
-                        block->values.row_step,
-                        LANES * block->values.column_step,
-                        block->values.type == FLR_FLOAT32,
-                        packer->basis->scale + column,
-                        packer->basis->centre + column};
+    return (row_panels){
+        address_of(packer->design, block, flr_stored_variable(packer->design, column), row),
+        0,
+        block->values.row_step,
+        LANES * block->values.column_step,
+        block->values.type == FLR_FLOAT32,
+        packer->basis->scale + column,
+        packer->basis->centre + column};
 }
 
 /* The panels among `columns` from `column` on that one block holds row by row. May be none. */
 static row_panels find_panels(const flr_packer *packer, ptrdiff_t row, ptrdiff_t rows,
                               ptrdiff_t column, ptrdiff_t columns) {
     const flr_design *design = packer->design;
-    ptrdiff_t plain = plain_columns(design);
+    ptrdiff_t plain = end_of_plain(design, column);
     bool possible = column + LANES <= plain;
     ptrdiff_t variable = possible ? flr_stored_variable(design, column) : 0;
     const flr_block *block = possible ? row_major_block(design, variable, row, rows) : NULL;
@@ -147,8 +148,9 @@ static bool find_pieces(const flr_packer *packer, ptrdiff_t row, ptrdiff_t rows,
         lane += count;
     }
     panel->scale = vec_load_first(false, packer->basis->scale + column, variables);
-    panel->centre = vec_load_lanes(false, (uintptr_t)MINUS_ONES, lanes_from(variables, end - variables),
-                                   vec_load_first(false, packer->basis->centre + column, variables));
+    panel->centre =
+        vec_load_lanes(false, (uintptr_t)MINUS_ONES, lanes_from(variables, end - variables),
+                       vec_load_first(false, packer->basis->centre + column, variables));
     return lane == variables;
 }
 
@@ -160,10 +162,12 @@ FLR_INLINE void join_pieces_as(bool first_floats, bool second_floats, bool preci
         ptrdiff_t end = flr_min(group + FLR_ROW_GROUP, packed.rows);
         _Pragma("GCC unroll 8") for (ptrdiff_t r = group; r < end; r++) {
             ptrdiff_t at = ordered ? (ptrdiff_t)from.order[r] : r;
-            vec cells = vec_load_lanes(first_floats, from.starts[0] + (uintptr_t)(at * from.row_steps[0]),
-                                       from.lanes[0], (vec){0});
-            cells = vec_load_lanes(second_floats, from.starts[1] + (uintptr_t)(at * from.row_steps[1]),
-                                   from.lanes[1], cells);
+            vec cells =
+                vec_load_lanes(first_floats, from.starts[0] + (uintptr_t)(at * from.row_steps[0]),
+                               from.lanes[0], (vec){0});
+            cells =
+                vec_load_lanes(second_floats, from.starts[1] + (uintptr_t)(at * from.row_steps[1]),
+                               from.lanes[1], cells);
             put(packed.cells, r * LANES, precise, cells, from.scale, from.centre);
         }
     }
@@ -173,9 +177,11 @@ FLR_INLINE void join_pieces_as(bool first_floats, bool second_floats, bool preci
 FLR_INLINE void join_pieces_with(bool precise, bool ordered, flr_prefetch *prefetch,
                                  const pieced_panel *from, const flr_packed *packed) {
     if (from->floats[1])
-        WITH_FLAG(from->floats[0], join_pieces_as, true, precise, ordered, prefetch, *from, *packed);
+        WITH_FLAG(from->floats[0], join_pieces_as, true, precise, ordered, prefetch, *from,
+                  *packed);
     else
-        WITH_FLAG(from->floats[0], join_pieces_as, false, precise, ordered, prefetch, *from, *packed);
+        WITH_FLAG(from->floats[0], join_pieces_as, false, precise, ordered, prefetch, *from,
+                  *packed);
 }
 
 /* Pack the first panel of `packed` if it is such a one, and return its width. */
@@ -203,8 +209,8 @@ static column_view view_variable(const flr_packer *packer, ptrdiff_t variable, p
     double *second = scratch + padded_rows(rows);
     const double *values = fetch(design, stored, row, rows, scratch);
     const double *remainders = fetch_remainders(design, stored, row, rows, values, second);
-    return (column_view){values, remainders,
-                         packer->basis->scale[variable], packer->basis->centre[variable]};
+    return (column_view){values, remainders, packer->basis->scale[variable],
+                         packer->basis->centre[variable]};
 }
 
 /* Polynomial terms are products of cached features: as first factors, then as later ones. */
@@ -224,7 +230,8 @@ static void cache_features(const flr_packer *packer, ptrdiff_t row, ptrdiff_t ro
             flr_vector cache = cached_feature(packer, feature, first, rows);
             for (ptrdiff_t r = 0; r < padded_rows(rows); r += LANES)
                 vdd_store(cache, r,
-                          centred(vec_load_first(false, view.values + r, rows - r), vec_load_first(false, remainders + r, rows - r),
+                          centred(vec_load_first(false, view.values + r, rows - r),
+                                  vec_load_first(false, remainders + r, rows - r),
                                   vec_all(view.scale), vec_all(first ? 0 : view.centre)));
         }
     }
@@ -279,7 +286,8 @@ FLR_INLINE void transpose_as(flr_packer *packer, const column_view views[LANES],
             UNROLL for (int c = 0; c < LANES; c++) {
                 hi[c] = vec_load_first(false, values[c] + r, packed.rows - r);
                 lo[c] = remainders && views[c].remainders
-                            ? vec_load_first(false, views[c].remainders + r, packed.rows - r) : (vec){0};
+                            ? vec_load_first(false, views[c].remainders + r, packed.rows - r)
+                            : (vec){0};
             }
             vec_transpose(hi);
             vec_transpose(lo);
@@ -308,7 +316,7 @@ static const double *widen_floats(const char *values, ptrdiff_t rows, double *sc
 static row_panels find_columns(const flr_packer *packer, ptrdiff_t row, ptrdiff_t rows,
                                ptrdiff_t column, ptrdiff_t columns) {
     const flr_design *design = packer->design;
-    ptrdiff_t plain = plain_columns(design);
+    ptrdiff_t plain = end_of_plain(design, column);
     if (column + 1 >= plain || rows < LANES || design->order)
         return (row_panels){0};
     ptrdiff_t variable = flr_stored_variable(design, column);
@@ -369,9 +377,10 @@ FLR_INLINE void view_columns(const flr_packer *packer, const row_panels *from, p
                              ptrdiff_t count, ptrdiff_t rows, column_view views[LANES]) {
     for (ptrdiff_t c = 0; c < count; c++) {
         const char *values = from->start + (first + c) * from->row_step;
-        views[c] = (column_view){from->floats ? widen_floats(values, rows, packer->scratch + 2 * c * padded_rows(rows))
-                                              : (const double *)values,
-                                 NULL, from->scale[first + c], from->centre[first + c]};
+        views[c] = (column_view){
+            from->floats ? widen_floats(values, rows, packer->scratch + 2 * c * padded_rows(rows))
+                         : (const double *)values,
+            NULL, from->scale[first + c], from->centre[first + c]};
     }
 }
 
@@ -475,7 +484,9 @@ FLR_INLINE void copy_across(bool floats, row_panels from, const double *gains, f
         vec scale = vec_all(from.scale[t] * gains[t]), centre = vec_all(-from.centre[t] * gains[t]);
         double *cells = into.cells.hi + t * LANES;
         for (ptrdiff_t r = 0; r < into.columns; r += LANES, cells += into.panel_step)
-            vec_store(cells, vec_fma(vec_load_first(floats, from.start + r * (floats ? 4 : 8), into.columns - r), scale, centre));
+            vec_store(cells, vec_fma(vec_load_first(floats, from.start + r * (floats ? 4 : 8),
+                                                    into.columns - r),
+                                     scale, centre));
     }
 }
 
@@ -498,8 +509,8 @@ FLR_INLINE void turn_across(bool floats, row_panels from, const double *gains, f
     }
 }
 
-static bool pack_across(const flr_packer *packer, ptrdiff_t row, ptrdiff_t term, const double *gains,
-                        const flr_packed *into) {
+static bool pack_across(const flr_packer *packer, ptrdiff_t row, ptrdiff_t term,
+                        const double *gains, const flr_packed *into) {
     const flr_design *design = packer->design;
     if (into->cells.lo || flr_has_row_weights(design) || design->model.factors || design->stored)
         return false;
@@ -508,7 +519,8 @@ static bool pack_across(const flr_packer *packer, ptrdiff_t row, ptrdiff_t term,
     if (from.columns == into->rows)
         WITH_FLAG(from.floats, copy_across, from, gains, *into);
     else if (block && term + into->rows <= block->first_variable + block->variables)
-        WITH_FLAG(block->values.type == FLR_FLOAT32, turn_across, rows_from(packer, block, row, term), gains, *into);
+        WITH_FLAG(block->values.type == FLR_FLOAT32, turn_across,
+                  rows_from(packer, block, row, term), gains, *into);
     else
         return false;
     return true;

@@ -181,7 +181,8 @@ static void view_plain_panel(const flr_packer *packer, ptrdiff_t row, ptrdiff_t 
         column_view view = views[c];
         double *cells = packer->scratch + 2 * c * padded_rows(rows);
         for (ptrdiff_t r = 0; view.remainders && r < padded_rows(rows); r += LANES)
-            vec_store(cells + r, centred(vec_load_first(false, view.values + r, rows - r), vec_load_first(false, view.remainders + r, rows - r),
+            vec_store(cells + r, centred(vec_load_first(false, view.values + r, rows - r),
+                                         vec_load_first(false, view.remainders + r, rows - r),
                                          vec_all(view.scale), vec_all(view.centre))
                                      .hi);
         if (view.remainders)
@@ -207,7 +208,9 @@ FLR_INLINE void multiply_columns(const column_view views[LANES], int count, ptrd
         UNROLL for (int part = 0; part < FLR_ROW_GROUP; part += LANES) {
             vec products = vec_load((transposed ? in : out) + group + part);
             UNROLL for (int c = 0; c < count; c++) {
-                vec cells = vec_fma(vec_load_first(false, values[c] + group + part, rows - group - part), scales[c], centres[c]);
+                vec cells =
+                    vec_fma(vec_load_first(false, values[c] + group + part, rows - group - part),
+                            scales[c], centres[c]);
                 if (transposed)
                     others[c] = masked_fma(cells, products, others[c], masked);
                 else
@@ -251,11 +254,14 @@ FLR_INLINE void by_columns(bool pair, bool transposed, bool masked, const column
 }
 
 /* Whole panels of plain columns, or else one panel of any kind. Returns their width. */
-FLR_INLINE ptrdiff_t by_other_panels(bool masked, bool transposed, ptrdiff_t row, ptrdiff_t column, product p) {
+FLR_INLINE ptrdiff_t by_other_panels(bool masked, bool transposed, ptrdiff_t row, ptrdiff_t column,
+                                     product p) {
     ptrdiff_t left = flr_width(&p.packer->design->model) - column, done = 0;
     row_panels run = find_columns(p.packer, row, p.rows, column, left);
     flr_packed joined = {{p.packer->scratch, NULL}, p.rows, flr_min(left, LANES), 0};
-    if (left > 2 && !run.columns && join_pieces(p.packer, row, column, &joined)) {
+    /* Narrow data goes by columns in any layout, so that a table and an array give the same bits.
+     */
+    if (column && left > 2 && !run.columns && join_pieces(p.packer, row, column, &joined)) {
         row_panels panel = panels_of(&joined);
         by_rows_as(true, false, transposed, masked, &panel, p);
         return LANES;

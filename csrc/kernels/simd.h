@@ -100,7 +100,8 @@ FLR_INLINE vec vec_load_lanes(bool floats, uintptr_t address, lane_set set, vec 
 /* Zeros after so many values, which may be more than a vector holds. */
 FLR_INLINE vec vec_load_first(bool floats, const void *address, ptrdiff_t count) {
     return count >= LANES ? vec_load_as(floats, address)
-                          : vec_load_lanes(floats, (uintptr_t)address, lanes_from(0, flr_max(count, 0)), (vec){0});
+                          : vec_load_lanes(floats, (uintptr_t)address,
+                                           lanes_from(0, flr_max(count, 0)), (vec){0});
 }
 
 FLR_INLINE void vec_store(double *address, vec value) {

@@ -156,7 +156,8 @@ static void cross_pair(const flr_packed *a, const flr_packed *b, flr_vector out,
                 if (out.lo)
                     precise_tile(height, &t, norms + (i - top), b_norms, prefetch);
                 else
-                    plain_tile(height, flr_min(TILE_PANELS, flr_ceil_div(b->columns - j, LANES)), &t, prefetch);
+                    plain_tile(height, flr_min(TILE_PANELS, flr_ceil_div(b->columns - j, LANES)),
+                               &t, prefetch);
             }
         }
     }
@@ -185,7 +186,8 @@ FLR_INLINE void packing_tile_of(bool floats, int rows, int panels, tile t, row_p
         }
         UNROLL for (int i = 0; i < rows - 1; i++) {
             vec factor = vec_all(t.a.hi[r * LANES + i]);
-            UNROLL for (int p = 0; p < panels; p++) sums[i][p] = vec_accumulate(factor, right[p], sums[i][p]);
+            UNROLL for (int p = 0; p < panels; p++) sums[i][p] =
+                vec_accumulate(factor, right[p], sums[i][p]);
         }
     }
     *shared = prefetch;
@@ -201,7 +203,8 @@ FLR_INLINE void packing_tile_of(bool floats, int rows, int panels, tile t, row_p
 
 FLR_INLINE void packing_tile_with(int rows, ptrdiff_t panels, const tile *t, const row_panels *from,
                                   flr_prefetch *prefetch) {
-    WITH_CONSTANT(panels, TILE_PANELS, WITH_FLAG(from->floats, packing_tile_of, rows, constant, *t, *from, prefetch))
+    WITH_CONSTANT(panels, TILE_PANELS,
+                  WITH_FLAG(from->floats, packing_tile_of, rows, constant, *t, *from, prefetch))
 }
 
 __attribute__((noinline)) static void packing_tile(ptrdiff_t rows, ptrdiff_t panels, const tile *t,
@@ -210,17 +213,21 @@ __attribute__((noinline)) static void packing_tile(ptrdiff_t rows, ptrdiff_t pan
 }
 
 /* The columns of `a` past its whole panels ride with the packing. */
-static ptrdiff_t cross_data(flr_packer *packer, ptrdiff_t row, ptrdiff_t column, const flr_packed *a,
-                            const flr_packed *b, double *out, ptrdiff_t step) {
+static ptrdiff_t cross_data(flr_packer *packer, ptrdiff_t row, ptrdiff_t column,
+                            const flr_packed *a, const flr_packed *b, double *out, ptrdiff_t step) {
     row_panels from = find_panels(packer, row, a->rows, column, b->columns);
     flr_packed whole = *a, part = *b;
     whole.columns = a->columns / LANES * LANES;
-    tile t = {dd_tail(a->cells, a->columns / LANES * a->panel_step), {whole.columns ? b->cells.hi : NULL, NULL},
-              .depth = a->rows, .panel_step = b->panel_step, .out_step = step};
+    tile t = {dd_tail(a->cells, a->columns / LANES * a->panel_step),
+              {whole.columns ? b->cells.hi : NULL, NULL},
+              .depth = a->rows,
+              .panel_step = b->panel_step,
+              .out_step = step};
     for (ptrdiff_t j = 0; j < from.columns; j += part.columns) {
         part.columns = flr_min(TILE_PANELS * LANES, from.columns - j);
         t.out.hi = out + whole.columns * step + j;
-        packing_tile(a->columns - whole.columns + 1, part.columns / LANES, &t, &from, &packer->prefetch);
+        packing_tile(a->columns - whole.columns + 1, part.columns / LANES, &t, &from,
+                     &packer->prefetch);
         cross_pair(&whole, &part, (flr_vector){out + j, NULL}, step, &packer->prefetch);
         from.start += part.columns / LANES * from.panel_step;
         from.centre += part.columns;

@@ -82,7 +82,8 @@ flr_status flr_multiply(flr_context *context, flr_view a, const flr_matrix *b,
                             &job);
 }
 
-/* Of some rows within these columns: those from the first panel to the last cell that is not zero. */
+/* Of some rows within these columns: those from the first panel to the last cell that is not zero.
+ */
 static flr_range span_of(const flr_matrix *matrix, flr_range rows, flr_range columns) {
     flr_range span = {columns.end, columns.begin};
     for (ptrdiff_t i = rows.end; i-- > rows.begin;) {
@@ -101,16 +102,17 @@ static flr_range span_of(const flr_matrix *matrix, flr_range rows, flr_range col
 flr_status flr_find_bands(flr_context *context, flr_matrix matrix, flr_banded *banded) {
     ptrdiff_t height = FLR_ROW_GROUP * (matrix.columns <= FLR_FINELY_BANDED ? 1 : 3);
     ptrdiff_t edge = (matrix.columns - 1) / FLR_ROW_GROUP * FLR_ROW_GROUP;
-    *banded = (flr_banded){matrix, height, FLR_TAKE(context, struct flr_band, flr_ceil_div(matrix.rows, height))};
+    *banded = (flr_banded){matrix, height,
+                           FLR_TAKE(context, struct flr_band, flr_ceil_div(matrix.rows, height))};
     FLR_TRY(context->status);
     for (ptrdiff_t top = 0; top < matrix.rows; top += height) {
         flr_range rows = {top, flr_min(top + height, matrix.rows)};
         flr_range main = span_of(&matrix, rows, (flr_range){0, edge});
         flr_range last = span_of(&matrix, rows, (flr_range){edge, matrix.columns});
         banded->bands[top / height] =
-            !main.end || !last.end                ? (struct flr_band){{main.end ? main : last}, 1}
+            !main.end || !last.end                  ? (struct flr_band){{main.end ? main : last}, 1}
             : main.end + FLR_ROW_GROUP > last.begin ? (struct flr_band){{{main.begin, last.end}}, 1}
-                                                  : (struct flr_band){{main, last}, 2};
+                                                    : (struct flr_band){{main, last}, 2};
     }
     return FLR_OK;
 }
@@ -123,8 +125,8 @@ void flr_multiply_banded(const flr_kernels *kernels, const flr_banded *a, flr_vi
             kernels->multiply_matrices(&(flr_product){
                 flr_view_rows(kernels, flr_row(&a->matrix, top) + range->begin, a->matrix.step),
                 flr_view_below(b, range->begin), flr_view_below(c, top),
-                flr_min(a->height, a->matrix.rows - top), range->end - range->begin,
-                count, range == band->ranges ? FLR_SET : FLR_ADD});
+                flr_min(a->height, a->matrix.rows - top), range->end - range->begin, count,
+                range == band->ranges ? FLR_SET : FLR_ADD});
 }
 
 void flr_multiply_by_banded(const flr_kernels *kernels, flr_view b, const flr_banded *a,
@@ -137,7 +139,8 @@ void flr_multiply_by_banded(const flr_kernels *kernels, flr_view b, const flr_ba
                 flr_view_from(b, lanes, 0, range->begin),
                 flr_view_from(flr_view_matrix(kernels, a_transposed), lanes, range->begin, left),
                 flr_view_from(c, lanes, 0, left), count, range->end - range->begin,
-                flr_min(a->height, a->matrix.rows - left), range == band->ranges ? FLR_SET : FLR_ADD});
+                flr_min(a->height, a->matrix.rows - left),
+                range == band->ranges ? FLR_SET : FLR_ADD});
 }
 
 typedef struct {
@@ -174,6 +177,8 @@ flr_matrix flr_transpose_of(flr_context *context, const flr_matrix *matrix) {
     return transposed;
 }
 
+enum { GRAM_STRIP = FLR_STRIP / 2 }; /* narrow, to waste little above the diagonal */
+
 typedef struct {
     const flr_kernels *kernels;
     const flr_matrix *matrix;
@@ -185,24 +190,24 @@ typedef struct {
 static void square_strip(void *argument, ptrdiff_t strip, int worker) {
     const gram_job *job = argument;
     const flr_matrix *matrix = job->matrix;
-    ptrdiff_t left = strip * FLR_STRIP, count = flr_min(FLR_STRIP, matrix->columns - left);
+    ptrdiff_t left = strip * GRAM_STRIP, count = flr_min(GRAM_STRIP, matrix->columns - left);
     flr_view rest = flr_view_rows(job->kernels, matrix->cells + left, matrix->step);
     double *sums = flr_row(&job->strips, worker);
     job->kernels->multiply_matrices(
-        &(flr_product){flr_transposed(rest), rest, flr_view_rows(job->kernels, sums, FLR_STRIP),
+        &(flr_product){flr_transposed(rest), rest, flr_view_rows(job->kernels, sums, GRAM_STRIP),
                        matrix->columns - left, matrix->rows, count, FLR_SET});
-    for (ptrdiff_t i = left; i < matrix->columns; i++, sums += FLR_STRIP)
+    for (ptrdiff_t i = left; i < matrix->columns; i++, sums += GRAM_STRIP)
         flr_axpy(job->kernels, job->factor, sums, job->gram->cells.hi + i * job->gram->step + left,
                  count);
 }
 
 flr_status flr_add_gram_of(flr_context *context, const flr_matrix *matrix, double factor,
                            const flr_gram *gram) {
-    ptrdiff_t size = matrix->columns, strips = flr_ceil_div(size, FLR_STRIP);
+    ptrdiff_t size = matrix->columns, strips = flr_ceil_div(size, GRAM_STRIP);
     int workers = flr_workers(context, strips, (double)(size * size) * (double)matrix->rows / 32);
     flr_mark mark = flr_set_mark(context);
     gram_job job = {context->kernels, matrix, factor, gram,
-                    flr_zero_matrix(context, workers, size * FLR_STRIP)};
+                    flr_zero_matrix(context, workers, size * GRAM_STRIP)};
     FLR_TRY(context->status);
     FLR_TRY(flr_parallel_for(context, strips, workers, square_strip, &job));
     flr_release(context, mark);

@@ -61,36 +61,72 @@ static flr_status add_gram(flr_context *context, const flr_moments *moments, flr
     return FLR_OK;
 }
 
-/* The same for targets apart. A target's new centre adds a multiple of the one to it. */
+typedef struct {
+    const flr_kernels *kernels;
+    const flr_moments *moments, *total;
+    flr_expansion expansion;
+    flr_vector ones;   /* the products of the one, in the new scale */
+    flr_vector shifts; /* what a linear expansion adds for each unit of that product */
+    int *changes;
+    flr_vector scratch;
+} sides_job;
+
+enum { SIDES_A_TASK = 256 };
+
+/* A target's new centre adds a multiple of the one to it. */
+static void add_side(const sides_job *job, ptrdiff_t t, flr_vector side) {
+    const flr_basis *from = &job->moments->basis, *to = &job->total->basis;
+    const flr_model *model = &job->moments->model;
+    ptrdiff_t one = model->terms;
+    int own = exponent_change(model, from, to, one + t) + job->changes[one];
+    dd shift = model->intercept ? shift_between(from, to, model->features + t) : dd_from(0);
+    for (ptrdiff_t c = 0; c <= one + 1; c++)
+        dd_set(side, c,
+               dd_ldexp(flr_side(job->moments, t, c), own + (c <= one ? job->changes[c] : own)));
+    dd sum = dd_get(side, one);
+    job->kernels->add_multiple(shift, job->ones, side, one + 1);
+    dd_add_to(side, one + 1, dd_mul(shift, dd_add(sum, dd_get(side, one))));
+    if (flr_is_polynomial(model))
+        flr_expand_values(&job->expansion, side);
+    else
+        job->kernels->add_multiple(dd_get(side, one), job->shifts, side, one);
+    job->kernels->add_multiple(dd_from(1), side, dd_tail(job->total->sides, t * (one + 2)),
+                               one + 2);
+}
+
+static void add_some_sides(void *argument, ptrdiff_t task, int worker) {
+    const sides_job *job = argument;
+    const flr_model *model = &job->moments->model;
+    for (ptrdiff_t t = task * SIDES_A_TASK; t < flr_min((task + 1) * SIDES_A_TASK, model->targets);
+         t++)
+        add_side(job, t, dd_tail(job->scratch, worker * (model->terms + FLR_GAP)));
+}
+
+/* As add_gram, for targets apart. */
 static flr_status add_sides(flr_context *context, const flr_moments *moments, flr_moments *total) {
     const flr_basis *from = &moments->basis, *to = &total->basis;
     flr_model model = moments->model;
     model.targets = 0;
-    ptrdiff_t one = model.terms;
+    ptrdiff_t one = model.terms, tasks = flr_ceil_div(moments->model.targets, SIDES_A_TASK);
     int root = flr_exponent(to->root_scale) - flr_exponent(from->root_scale);
-    flr_expansion expansion = expand_between(context, &model, from, to);
-    flr_vector ones = flr_take_vector(context, 2 * (one + 2), true), side = dd_tail(ones, one + 2);
-    int *changes = FLR_TAKE(context, int, one + 1);
+    int workers =
+        flr_workers(context, tasks, (double)moments->model.targets * (double)(10 * one + 100));
+    sides_job job = {context->kernels,
+                     moments,
+                     total,
+                     expand_between(context, &model, from, to),
+                     flr_take_vector(context, one + 1, true),
+                     flr_zero_vector(context, one + 1, true),
+                     FLR_TAKE(context, int, one + 1),
+                     flr_take_vector(context, workers * (one + FLR_GAP), true)};
     FLR_TRY(context->status);
     for (ptrdiff_t c = 0; c <= one; c++) {
-        changes[c] = exponent_change(&model, from, to, c) + root;
-        dd_set(ones, c, dd_ldexp(flr_term_cell(moments, one, c), changes[c] + root));
+        job.changes[c] = exponent_change(&model, from, to, c) + root;
+        dd_set(job.ones, c, dd_ldexp(flr_term_cell(moments, one, c), job.changes[c] + root));
     }
-    for (ptrdiff_t t = 0; t < moments->model.targets; t++) {
-        int own = exponent_change(&moments->model, from, to, one + t) + root;
-        dd shift = model.intercept ? shift_between(from, to, model.features + t) : dd_from(0);
-        for (ptrdiff_t c = 0; c <= one + 1; c++)
-            dd_set(side, c, dd_ldexp(flr_side(moments, t, c), own + (c <= one ? changes[c] : own)));
-        dd sum = dd_get(side, one);
-        context->kernels->add_multiple(shift, ones, side, one + 1);
-        dd_add_to(side, one + 1, dd_mul(shift, dd_add(sum, dd_get(side, one))));
-        flr_expand_values(&expansion, side);
-        context->kernels->add_multiple(dd_from(1), side, dd_tail(total->sides, t * (one + 2)),
-                                       one + 2);
-        if (t % 1024 == 1023 && flr_stopped(context, 0))
-            break;
-    }
-    return context->status;
+    job.shifts.hi[one] = 1;
+    flr_expand_values(&job.expansion, job.shifts);
+    return flr_parallel_for(context, tasks, workers, add_some_sides, &job);
 }
 
 static flr_status add_moments(flr_context *context, const flr_moments *moments,
@@ -98,7 +134,7 @@ static flr_status add_moments(flr_context *context, const flr_moments *moments,
     if (!total->sides.hi)
         return add_gram(context, moments, total);
     flr_moments terms;
-    FLR_TRY(flr_moments_of_targets(context, moments, 0, 0, &terms));
+    FLR_TRY(flr_moments_of_targets(context, moments, (flr_choice){0}, &terms));
     FLR_TRY(add_gram(context, &terms, total));
     return add_sides(context, moments, total);
 }
@@ -190,8 +226,9 @@ flr_status flr_score_moments(flr_context *context, const flr_moments *moments,
         flr_moments part = *moments;
         flr_basis basis;
         if (moments->sides.hi || model->targets > FLR_ROW_GROUP)
-            FLR_TRY(flr_moments_of_targets(context, moments, first,
-                                           flr_min(FLR_ROW_GROUP, model->targets - first), &part));
+            FLR_TRY(flr_moments_of_targets(
+                context, moments,
+                (flr_choice){NULL, first, flr_min(FLR_ROW_GROUP, model->targets - first)}, &part));
         FLR_TRY(flr_basis_of_targets(context, &part.model, &solution->basis, first, &basis));
         FLR_TRY(score(context, &part, &basis, solution->relations + first * (model->terms + 1),
                       errors + first));

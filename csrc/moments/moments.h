@@ -43,13 +43,16 @@ double flr_centred_square(const flr_gram *gram, ptrdiff_t column);
 /* Mergeable moments with the targets apart. */
 flr_status flr_sum_sides(flr_context *context, const flr_design *design, flr_moments *moments);
 
-/* How many targets it pays to hold in one gram. */
-static inline ptrdiff_t flr_targets_a_gram(const flr_model *model) {
-    return flr_max(FLR_LEAST_TURN, model->terms);
-}
-
 /* The product of a target with a term, with the one (column `terms`) or with itself (the next). */
-dd flr_side(const flr_moments *moments, ptrdiff_t target, ptrdiff_t column);
+static inline dd flr_side(const flr_moments *moments, ptrdiff_t target, ptrdiff_t column) {
+    ptrdiff_t terms = moments->model.terms, own = terms + target;
+    if (moments->sides.hi)
+        return dd_get(moments->sides, target * (terms + 2) + column);
+    return dd_cell(&moments->gram, own,
+                   column < terms    ? column
+                   : column == terms ? moments->gram.size - 1
+                                     : own);
+}
 
 /* The same between two of the terms and the one. */
 static inline dd flr_term_cell(const flr_moments *moments, ptrdiff_t i, ptrdiff_t j) {
@@ -57,9 +60,18 @@ static inline dd flr_term_cell(const flr_moments *moments, ptrdiff_t i, ptrdiff_
     return dd_cell(&moments->gram, i < terms ? i : one, j < terms ? j : one);
 }
 
-/* Ordinary moments with a range of the targets, whose products with each other may be zeros. */
-flr_status flr_moments_of_targets(flr_context *context, const flr_moments *whole, ptrdiff_t first,
-                                  ptrdiff_t count, flr_moments *part);
+/* Ordinary moments with some of the targets, whose products with each other may be zeros. */
+flr_status flr_moments_of_targets(flr_context *context, const flr_moments *whole, flr_choice choice,
+                                  flr_moments *part);
+
+/* For targets that are apart: a column for each, unscaled, of A'y and then its square. A is Z or,
+ * with a whitening W, Z W'. */
+void flr_read_sides(const flr_kernels *kernels, const flr_moments *moments, flr_choice choice,
+                    const flr_banded *whitening, const flr_matrix *sums, double *centres);
+
+/* A'A for the second kind. */
+flr_status flr_whiten_gram(flr_context *context, const flr_moments *moments,
+                           const flr_banded *whitening, const flr_gram *whitened);
 
 /* ---- indicators.c ---- */
 

@@ -55,6 +55,11 @@ static inline void flr_expect_rows(flr_reader *reader, ptrdiff_t row, ptrdiff_t 
     flr_expect_block(reader, (flr_range){row, row + count}, all, steps);
 }
 
+/* A copy that knows the roots of its weights, since finding them may read every target. Adds
+ * to the count of dropped rows. */
+flr_status flr_with_roots(flr_context *context, const flr_design *design, flr_design *copy,
+                          ptrdiff_t *dropped);
+
 bool flr_is_row_major(const flr_design *design);
 
 /* The rows of a block with about this many cells. */

@@ -72,8 +72,8 @@ flr_readers flr_open_readers(flr_context *context, const flr_design *design, con
         double *lo = hi + cells + rows + scratch;
         flr_reader *reader = &readers.each[w];
         reader->kernels = kernels;
-        reader->packer = (flr_packer){
-            .design = design, .basis = basis, .scratch = hi + cells + rows};
+        reader->packer =
+            (flr_packer){.design = design, .basis = basis, .scratch = hi + cells + rows};
         reader->packed = (flr_packed){{hi, precise ? lo : NULL}, 0, 0, panel_step};
         reader->roots = dd_tail(reader->packed.cells, cells);
         reader->runs = runs;
@@ -119,6 +119,18 @@ ptrdiff_t flr_root_weights(const flr_context *context, const flr_design *design,
     ptrdiff_t dropped = 0;
     context->kernels->roots(design, 1, 0, design->rows, (flr_vector){roots, NULL}, &dropped);
     return dropped;
+}
+
+flr_status flr_with_roots(flr_context *context, const flr_design *design, flr_design *copy,
+                          ptrdiff_t *dropped) {
+    *copy = *design;
+    if (!flr_has_row_weights(design) || design->roots.hi)
+        return FLR_OK;
+    flr_vector roots = flr_take_vector(context, design->rows, design->weighted);
+    FLR_TRY(context->status);
+    context->kernels->roots(design, 1, 0, design->rows, roots, dropped);
+    copy->roots = roots;
+    return FLR_OK;
 }
 
 typedef struct {

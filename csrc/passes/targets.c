@@ -10,19 +10,22 @@ flr_status flr_open_slabs(flr_context *context, const flr_design *design, const 
         (flr_slabs){context,
                     flr_terms_alone(design),
                     basis,
-                    whitening,precision,
+                    whitening,
+                    precision,
                     .columns = whitening ? whitening->matrix.rows : width,
                     .depth = flr_min(kernels->depth, flr_round_up(design->rows, FLR_ROW_GROUP)),
                     .loaded = -1};
     slabs->panel_step = slabs->depth * kernels->lanes + 8;
     slabs->layer_step =
         flr_round_up(slabs->columns, FLR_ROW_GROUP) / kernels->lanes * slabs->panel_step;
+    if (!design->rows) /* a stream */
+        return FLR_OK;
     slabs->layers = flr_min(flr_ceil_div(design->rows, slabs->depth),
                             flr_max(FLR_CHUNK_LAYERS, FLR_SLAB_BYTES / 8 / slabs->layer_step));
     double cycles = (double)design->rows * (double)width * (whitening ? 1 + (double)width / 8 : 1);
-    slabs->readers = flr_open_readers(
-        context, &slabs->terms, basis, flr_workers(context, slabs->layers, cycles), slabs->depth,
-        whitening ? width : 0, precision);
+    slabs->readers =
+        flr_open_readers(context, &slabs->terms, basis, flr_workers(context, slabs->layers, cycles),
+                         slabs->depth, whitening ? width : 0, precision);
     slabs->cells = FLR_TAKE(context, double, slabs->layers * slabs->layer_step);
     if (whitening)
         slabs->transposed = flr_transpose_of(context, &whitening->matrix);
@@ -96,7 +99,7 @@ typedef struct {
     const flr_slabs *slabs;
     const flr_target_sums *sums;
     flr_target_sums own; /* for A'A, if it has cells */
-    const bool *wanted;
+    const uint8_t *verdicts;
     flr_readers readers;
     ptrdiff_t strip, strips, own_strips, block_rows;
     double *scratch; /* a strip of the sums for each reader */
@@ -115,7 +118,8 @@ static flr_status start_strips(flr_context *context, const flr_slabs *slabs,
                           ? flr_min(depth, flr_rows_in(FLR_STRIP_CELLS, job->strip, 32))
                           : depth;
     double cycles =
-        (double)sums->targets.rows * (double)count * (1 + (slabs ? (double)length / 16 : 0)) + 4 * (double)(count * length);
+        (double)sums->targets.rows * (double)count * (1 + (slabs ? (double)length / 16 : 0)) +
+        4 * (double)(count * length);
     job->readers = flr_open_readers(context, &sums->targets, &sums->basis,
                                     flr_workers(context, FLR_MOST_PARTS, cycles), job->block_rows,
                                     flr_min(job->strip, count), FLR_DOUBLE);
@@ -200,9 +204,11 @@ static void take_layer(const strips_job *job, flr_reader *reader, ptrdiff_t laye
         ptrdiff_t done = 0;
         if (!subtract)
             flr_expect_block(reader, next, targets, tiles * a.rows / FLR_ROW_GROUP);
-        if (!subtract && columns <= FLR_WIDEST_RIDING && !flr_has_row_weights(&job->sums->targets)) {
+        if (!subtract && columns <= FLR_WIDEST_RIDING &&
+            !flr_has_row_weights(&job->sums->targets)) {
             reader->packed.columns = count;
-            done = kernels->cross_data(&reader->packer, row, targets.begin, &a, &reader->packed, out, step);
+            done = kernels->cross_data(&reader->packer, row, targets.begin, &a, &reader->packed,
+                                       out, step);
         }
         if (done == count)
             continue;
@@ -213,7 +219,8 @@ static void take_layer(const strips_job *job, flr_reader *reader, ptrdiff_t laye
                                                       flr_view_rows(kernels, subtract, step), y,
                                                       a.rows, columns, count, FLR_SUBTRACT});
         else
-            kernels->cross_pair(&a, &reader->packed, (flr_vector){out + done, NULL}, step, &reader->packer.prefetch);
+            kernels->cross_pair(&a, &reader->packed, (flr_vector){out + done, NULL}, step,
+                                &reader->packer.prefetch);
         kernels->fold_squares(y, a.rows, count - done, NULL, out + columns * step + done, NULL);
     }
 }
@@ -223,7 +230,8 @@ static void square_layer(const strips_job *job, ptrdiff_t layer, flr_range colum
                          ptrdiff_t step) {
     flr_packed a = block_of(job->slabs, rows_of_layer(job->slabs, layer), columns.begin), b = a;
     b.columns = columns.end - columns.begin;
-    job->context->kernels->cross_pair(&a, &b, (flr_vector){out + columns.begin * step, NULL}, step, &(flr_prefetch){0});
+    job->context->kernels->cross_pair(&a, &b, (flr_vector){out + columns.begin * step, NULL}, step,
+                                      &(flr_prefetch){0});
 }
 
 /* Long sums go through scratch, a chunk of layers at a time, and are then added
@@ -302,10 +310,12 @@ flr_status flr_cross_targets(flr_slabs *slabs, flr_target_sums *sums, flr_gram *
 }
 
 flr_readers flr_open_strip_readers(flr_context *context, const flr_target_sums *sums, int workers) {
-    return flr_open_readers(context, &sums->targets, &sums->basis, workers, FLR_MOST_ROWS, 0, FLR_DOUBLE);
+    return flr_open_readers(context, &sums->targets, &sums->basis, workers, FLR_MOST_ROWS, 0,
+                            FLR_DOUBLE);
 }
 
-void flr_copy_targets(flr_reader *reader, ptrdiff_t first, const flr_packed *into, double *squares) {
+void flr_copy_targets(flr_reader *reader, ptrdiff_t first, const flr_packed *into,
+                      double *squares) {
     reader->packed.panel_step = into->panel_step;
     for (ptrdiff_t row = 0; row < into->rows; row += FLR_MOST_ROWS) {
         reader->packed.cells.hi = into->cells.hi + row * reader->kernels->lanes;
@@ -313,7 +323,8 @@ void flr_copy_targets(flr_reader *reader, ptrdiff_t first, const flr_packed *int
                    (flr_range){first, first + into->columns});
     }
     flr_fill(squares, FLR_STRIP, 0);
-    reader->kernels->fold_squares(flr_view_packed(reader->kernels, into), into->rows, into->columns, NULL, squares, NULL);
+    reader->kernels->fold_squares(flr_view_packed(reader->kernels, into), into->rows, into->columns,
+                                  NULL, squares, NULL);
 }
 
 void flr_total_sums(const flr_kernels *kernels, const flr_target_sums *sums, ptrdiff_t first,
@@ -339,7 +350,7 @@ static void subtract_strip(void *argument, ptrdiff_t task, int worker) {
     ptrdiff_t part = task % sums->parts;
     flr_range targets = targets_of(job, task / sums->parts, sums->targets.model.targets);
     ptrdiff_t count = targets.end - targets.begin;
-    if (!memchr(job->wanted + targets.begin, true, (size_t)count))
+    if (!memchr(job->verdicts + targets.begin, FLR_NEEDS_RESIDUAL, (size_t)count))
         return;
     if (job->slabs->loaded == 0)
         dd_clear(sums_of(sums, part, sums->rows - 1, targets.begin),
@@ -351,11 +362,12 @@ static void subtract_strip(void *argument, ptrdiff_t task, int worker) {
                    sums->step);
 }
 
-flr_status flr_square_residuals(flr_slabs *slabs, const flr_target_sums *sums, const bool *wanted) {
+flr_status flr_square_residuals(flr_slabs *slabs, const flr_target_sums *sums,
+                                const uint8_t *verdicts) {
     flr_mark mark = flr_set_mark(slabs->context);
     strips_job job;
     FLR_TRY(start_strips(slabs->context, slabs, sums, sums->rows, &job));
-    job.wanted = wanted;
+    job.verdicts = verdicts;
     FLR_TRY(run_slabs(slabs, &job, subtract_strip));
     flr_release(slabs->context, mark);
     return FLR_OK;

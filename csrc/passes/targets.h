@@ -53,7 +53,19 @@ void flr_total_sums(const flr_kernels *kernels, const flr_target_sums *sums, ptr
                     const flr_matrix *into);
 
 /* Given coefficients V in place of the first part's A'Y, put |Y - A V|^2 in place of the squares,
- * at least for the targets that are wanted. */
-flr_status flr_square_residuals(flr_slabs *slabs, const flr_target_sums *sums, const bool *wanted);
+ * at least for the targets whose verdict asks for it. */
+flr_status flr_square_residuals(flr_slabs *slabs, const flr_target_sums *sums,
+                                const uint8_t *verdicts);
+
+/* ---- exact_targets.c: both passes in double-double, with A = Z ---- */
+
+/* These give `sums`, whose targets and basis are set, new cells. */
+flr_status flr_cross_targets_exactly(flr_context *context, const flr_design *terms,
+                                     const flr_basis *basis, flr_target_sums *sums);
+
+/* The only row is |Y + Z V|^2. */
+flr_status flr_square_residuals_exactly(flr_context *context, const flr_design *terms,
+                                        const flr_basis *basis, const flr_matrix *v,
+                                        const uint8_t *verdicts, flr_target_sums *sums);
 
 #endif

@@ -28,7 +28,8 @@ int flr_isa_count(void) {
 #ifdef FLR_EMULATE_AVX512
     return 3;
 #else
-    return has_all(saved, SAVES_ZMM) && has_all(b, bit_AVX512F | bit_AVX512DQ | bit_AVX512VL) ? 3 : 2;
+    return has_all(saved, SAVES_ZMM) && has_all(b, bit_AVX512F | bit_AVX512DQ | bit_AVX512VL) ? 3
+                                                                                              : 2;
 #endif
 }
 #else

@@ -174,14 +174,14 @@ static flr_status finish(flr_projector *self, const flr_gram *summed) {
     flr_matrix coefficients = {flr_row(&self->map, 1), self->design->model.terms, size,
                                self->map.step};
     double root_scale = self->solution->basis.root_scale;
-    if (self->penalized && self->ridge > 0)
+    if (self->rules.penalized && self->ridge > 0)
         FLR_TRY(
             flr_add_gram_of(context, &coefficients, self->ridge * root_scale * root_scale, &gram));
     for (ptrdiff_t i = 0; i < self->shortfalls; i++)
         for (ptrdiff_t j = 0; j < size; j++)
             flr_row(&self->map, top + i)[j] =
                 dd_cell(&gram, i, j).hi - flr_row(&from->explained, i)[j];
-    FLR_TRY(flr_orthonormalize(self, &gram));
+    FLR_TRY(flr_orthonormalize(self, &gram, false));
     if (!self->shortfalls)
         return FLR_OK;
     /* So far they are products with the whitened columns, which must become coordinates too. */
@@ -230,7 +230,7 @@ flr_status flr_start_column_projector(const flr_factorization *factorization, fl
     source *from = self->source = FLR_ZEROS(context, source, 1);
     FLR_TRY(context->status);
     from->factorization = factorization;
-    self->penalized = shrinks || (!mapped && self->ridge > 0);
+    self->rules.penalized = shrinks || (!mapped && self->ridge > 0);
     self->slabs = &from->slabs;
     FLR_TRY(invert(self, from, penalized.solver.triangle));
     FLR_TRY(find_widths(self, moments));
@@ -242,26 +242,31 @@ flr_status flr_start_column_projector(const flr_factorization *factorization, fl
     if (!mapped &&
         FLR_TYPICAL_COEFFICIENTS * noise * gain * flr_map_gain(self) <= self->request->tolerance) {
         self->whiten = from->whitening.matrix;
-        self->errors = (flr_error_model){gain, noise * gain * sqrt(conditioning->inflation), 0, 0};
-        self->square_noise = noise * conditioning->inflation;
-        return flr_open_slabs(context, self->design, &moments->basis, NULL, FLR_DOUBLE, self->slabs);
+        self->rules.errors =
+            (flr_error_model){gain, noise * gain * sqrt(conditioning->inflation), 0, 0};
+        self->rules.square_noise = noise * conditioning->inflation;
+        return flr_open_slabs(context, self->design, &moments->basis, NULL, FLR_DOUBLE,
+                              self->slabs);
     }
     self->whiten = flr_zero_matrix(context, self->size + 1, self->size + 1);
     FLR_TRY(context->status);
     for (ptrdiff_t i = 0; i <= self->size; i++)
         flr_row(&self->whiten, i)[i] = 1;
-    double of_map = mapped ? moments->gram.noise * gain * gain : 0; /* it saw only the gram */
-    self->errors = (flr_error_model){1, 0, DBL_EPSILON / 2 + of_map, 0};
-    self->shortfall_gain = 2;
+    double of_map =
+        mapped || self->sides ? moments->gram.noise * gain * gain : 0; /* it saw only the gram */
+    self->rules.errors = (flr_error_model){1, 0, DBL_EPSILON / 2 + of_map, 0};
+    self->rules.shortfall_gain = 2;
     self->finish = finish;
     /* Whitening in float64 rounds Z, as a QR would. That errs with the coefficients, and with the
-     * residual as far as the rows do not average it out; there are no fewer distinct ones than terms. */
+     * residual as far as the rows do not average it out; there are no fewer distinct ones than
+     * terms. */
     double moved = FLR_SPREAD_ROUNDING * sqrt(conditioning->inflation);
     double of_residual = moved * gain / sqrt(fmin((double)self->size, FLR_AVERAGING_ROWS));
-    bool fair = !mapped && !shrinks && FLR_FAIR_MARGIN * of_residual * flr_map_gain(self) <= self->request->tolerance;
+    bool fair = !mapped && !shrinks && !self->sides &&
+                FLR_FAIR_MARGIN * of_residual * flr_map_gain(self) <= self->request->tolerance;
     if (fair) {
-        self->errors.of_coefficients = 2 * moved;
-        self->errors.of_residual = of_residual;
+        self->rules.errors.of_coefficients = 2 * moved;
+        self->rules.errors.of_residual = of_residual;
     }
     return flr_open_slabs(context, self->design, &moments->basis, &from->whitening,
                           fair ? FLR_DOUBLE : FLR_DOUBLE_DOUBLE, self->slabs);

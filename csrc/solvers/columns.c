@@ -4,6 +4,7 @@
 typedef struct {
     const flr_design *design; /* NULL when only the moments are at hand */
     const flr_design *whole;  /* if set, it has targets that the moments lack */
+    const flr_moments *sides; /* if set, they are these, and `whole` is only a model */
     bool has_basis, summed;
     flr_moments moments;
     const flr_request *request;
@@ -26,6 +27,7 @@ static flr_status climb(flr_context *context, columns_job *job);
 typedef struct {
     const flr_factorization *factorization;
     flr_design design;
+    const flr_moments *sides;
     flr_request request;
     const flr_share *share;
     ptrdiff_t turn_size;
@@ -47,9 +49,14 @@ static flr_status solve_turn(flr_context *context, void *argument, ptrdiff_t ind
     flr_design design;
     columns_job job = {&design, .has_basis = true, .request = &request, .solutions = &part};
     flr_mark mark = flr_set_mark(context);
-    FLR_TRY(flr_choose_targets(context, &many->design, turn, &design));
-    FLR_TRY(flr_survey_targets(context, &design, &whole->basis, &job.moments.basis));
-    FLR_TRY(climb(context, &job));
+    if (many->sides) {
+        FLR_TRY(flr_moments_of_targets(context, many->sides, turn, &job.moments));
+        FLR_TRY(flr_solve_moments(context, &job.moments, &request, &part));
+    } else {
+        FLR_TRY(flr_choose_targets(context, &many->design, turn, &design));
+        FLR_TRY(flr_survey_targets(context, &design, &whole->basis, &job.moments.basis));
+        FLR_TRY(climb(context, &job));
+    }
     flr_place_targets(&part, turn, whole);
     if (part.rank != whole->rank)
         __atomic_store_n(&many->doubts_differ, true, __ATOMIC_RELAXED);
@@ -62,7 +69,7 @@ static flr_status solve_in_turns(flr_context *context, many_job *many) {
     ptrdiff_t turns = flr_ceil_div(many->share->choice.count, many->turn_size);
     ptrdiff_t width = design->model.terms + many->turn_size;
     double cycles = (double)(width * width) * (double)(design->rows + width) / 8;
-    if (turns > 1) /* a task on another thread cannot place a fault */
+    if (turns > 1 && !many->sides) /* a task on another thread cannot place a fault */
         FLR_TRY(flr_find_fault(context, design));
     return flr_take_turns(context, turns, cycles, solve_turn, many);
 }
@@ -71,8 +78,8 @@ static flr_status solve_share(void *argument, flr_share *share) {
     many_job *many = argument;
     const flr_factorization *factorization = many->factorization;
     flr_context *context = factorization->solver.context;
-    flr_projector projector = {context, &many->design, &many->request, share->solution,
-                               .ridge = share->ridge};
+    flr_projector projector = {context,         &many->design,         &many->request,
+                               share->solution, .ridge = share->ridge, .sides = many->sides};
     bool possible = share->ridges ? flr_has_gram_spectrum()
                                   : flr_repays_packing(&many->design, share->choice.count);
     flr_status status =
@@ -89,7 +96,9 @@ static flr_status solve_share(void *argument, flr_share *share) {
 
 static flr_status solve_many(flr_context *context, const columns_job *job, const flr_design *design,
                              const flr_factorization *factorization) {
-    many_job many = {factorization, .request = *job->request, .turn_size = flr_turn_size(design)};
+    many_job many = {factorization, .sides = job->sides, .request = *job->request,
+                     .turn_size = job->sides ? flr_max(FLR_LEAST_TURN, design->model.terms)
+                                             : flr_turn_size(design)};
     FLR_TRY(flr_with_roots(context, design, &many.design, &(ptrdiff_t){0}));
     FLR_TRY(flr_start_solutions(context, &design->model, &job->moments.basis, job->request,
                                 job->solutions));
@@ -166,41 +175,13 @@ flr_status flr_solve_by_columns(flr_context *context, const flr_design *design,
 flr_status flr_solve_moments(flr_context *context, const flr_moments *moments,
                              const flr_request *request, flr_solution *solutions) {
     columns_job job = {.moments = *moments, .request = request, .solutions = solutions};
+    flr_design model = {.model = moments->model};
+    if (moments->sides.hi) {
+        job.whole = &model;
+        job.sides = moments;
+        FLR_TRY(flr_moments_of_targets(context, moments, (flr_choice){0}, &job.moments));
+    }
     return flr_climb(context,
                      &(flr_ladder){&moments->gram, .use = factor_and_solve, .job = &job,
                                    .size = moments->model.terms + moments->model.intercept});
-}
-
-/* Float64 sums that suffice for their own rows err little in every direction, relative to those
- * rows' spread in it. Other rows only add to that spread, so the sums can pass for exact. */
-static flr_status promote_sums(flr_context *context, void *argument, flr_precision precision) {
-    (void)precision;
-    columns_job *job = argument;
-    flr_gram *gram = &job->moments.gram;
-    if (gram->precision == FLR_DOUBLE_DOUBLE)
-        return FLR_OK;
-    flr_omissions omissions = flr_omit_levels(context, job->design, &job->moments);
-    flr_moments trial = job->moments;
-    trial.model.intercept |= omissions.count > 0; /* the one stands in for the omitted levels */
-    flr_mark mark = flr_set_mark(context);
-    flr_request request = {&(double){0}, 1, .tolerance = FLR_TOLERANCE};
-    FLR_TRY(flr_solve_moments(context, &trial, &request, &(flr_solution){0}));
-    flr_release(context, mark);
-    gram->cells.lo = FLR_ZEROS(context, double, gram->size * gram->step);
-    gram->precision = FLR_DOUBLE_DOUBLE;
-    gram->noise = FLR_DOUBLE_DOUBLE_NOISE;
-    return flr_restore_levels(context, omissions, &job->moments);
-}
-
-flr_status flr_mergeable_moments(flr_context *context, const flr_design *design,
-                                 flr_moments *moments) {
-    /* Float64 sums are worth a try with twice as many rows as columns, unless they save little. */
-    ptrdiff_t width = flr_width(&design->model);
-    bool hopeless =
-        flr_is_polynomial(&design->model) || design->rows < flr_min(8 * width, 2 * width + 200);
-    columns_job job = {.design = design};
-    FLR_TRY(flr_climb(context, &(flr_ladder){&job.moments.gram, sum_moments, promote_sums, &job,
-                                             width, hopeless ? FLR_DOUBLE_DOUBLE : FLR_DOUBLE}));
-    *moments = job.moments;
-    return FLR_OK;
 }

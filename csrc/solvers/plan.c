@@ -58,18 +58,6 @@ bool flr_gram_pays(const flr_design *design, ptrdiff_t steps) {
            reads * a_row * rows + all_steps * (terms + 1) * (terms + 1) < all_steps * a_row * rows;
 }
 
-flr_status flr_with_roots(flr_context *context, const flr_design *design, flr_design *copy,
-                          ptrdiff_t *dropped) {
-    *copy = *design;
-    if (!flr_has_row_weights(design) || design->roots.hi)
-        return FLR_OK;
-    flr_vector roots = flr_take_vector(context, design->rows, design->weighted);
-    FLR_TRY(context->status);
-    context->kernels->roots(design, 1, 0, design->rows, roots, dropped);
-    copy->roots = roots;
-    return FLR_OK;
-}
-
 flr_status flr_fit(flr_context *context, const flr_design *design, const flr_request *request,
                    flr_solution *solutions) {
     ptrdiff_t terms = design->model.terms;

@@ -1,45 +1,41 @@
 #include "projector.h"
 
-typedef enum { SETTLED, NEEDS_RESIDUAL, UNSETTLED } verdict;
-
 typedef struct {
     flr_projector *projector;
+    flr_standards rules;
     flr_banded whiten, map;
     bool folded; /* the map acts on the sums, and all that is left of u is its last entry */
-    double map_gain;
     const double *ridges, *spectrum;
     double *reaches; /* with those: the most that each entry of u adds to a scaled coefficient */
 
     flr_choice turn;
     flr_target_sums sums;
     uint8_t *verdicts;
-    bool *wanted;
-    double *doubts; /* per target: the error of its residual's norm, were that measured */
+    double *roundings, *errors; /* of a residual that needs measuring, and of its fit */
     flr_matrix scratch;
     flr_readers readers; /* of the targets, if there are no slabs */
 } projection;
 
-/* What a task knows of its targets, in squares. */
+/* The targets of a task, from `first` on in the turn. */
 typedef struct {
+    ptrdiff_t first, count;
     flr_view sums;
     flr_matrix whitened, outputs;
-    double *squares, *along; /* the last rows of the first two */
-    double explained[FLR_STRIP], scaled[FLR_STRIP], largest[FLR_STRIP], plain[FLR_STRIP];
-    double shortfall[FLR_STRIP];
-    double shrinking[FLR_STRIP], drift[FLR_STRIP]; /* errors from that, in theta and in u */
+    flr_strip facts;
 } strip;
 
 double flr_map_gain(const flr_projector *self) {
-    double gain = 0;
+    double most = 0;
     for (ptrdiff_t c = 0; c < self->design->model.terms; c++) {
-        const double *row = flr_row(&self->map, 1 + c);
-        gain = fmax(gain,
-                    sqrt(flr_dot(self->context->kernels, row, row, self->size)) * self->widths[c]);
+        const double *row = flr_row(&self->map, 1 + c); /* which ends in zeros */
+        double square = flr_dot(self->context->kernels, row, row, self->map.step) *
+                        self->widths[c] * self->widths[c];
+        most = square > most ? square : most;
     }
-    return gain;
+    return sqrt(most);
 }
 
-flr_status flr_orthonormalize(flr_projector *self, flr_gram *gram) {
+flr_status flr_orthonormalize(flr_projector *self, flr_gram *gram, bool in_whiten) {
     flr_context *context = self->context;
     flr_factored_gram factored = {*gram, .system.size = self->size};
     FLR_TRY(flr_factor_gram(context, &factored, FLR_DOUBLE));
@@ -53,8 +49,9 @@ flr_status flr_orthonormalize(flr_projector *self, flr_gram *gram) {
     FLR_TRY(flr_product_of(context, &inverse, &whiten, &self->whiten));
     flr_matrix transposed = flr_transpose_of(context, &inverse);
     FLR_TRY(context->status);
-    FLR_TRY(flr_product_of(context, &self->map, &transposed, &turned));
-    self->map = turned;
+    FLR_TRY(in_whiten ? flr_product_of(context, &transposed, &self->whiten, &turned)
+                      : flr_product_of(context, &self->map, &transposed, &turned));
+    *(in_whiten ? &self->whiten : &self->map) = turned;
     return FLR_OK;
 }
 
@@ -65,213 +62,211 @@ static double ridge_of(const projection *job, ptrdiff_t i) {
 }
 
 /* The eigenvalues err by the rounding of the largest, which each entry passes on as it shrinks. */
-static void shrink(const projection *job, ptrdiff_t first, strip *s) {
+static void shrink(const projection *job, strip *s) {
     const flr_projector *self = job->projector;
     double extra[FLR_STRIP], reach[FLR_STRIP] = {0}, squares[FLR_STRIP] = {0};
-    ptrdiff_t count = s->whitened.columns;
-    for (ptrdiff_t t = 0; t < count; t++)
-        extra[t] = ridge_of(job, first + t) - self->ridge;
+    for (ptrdiff_t t = 0; t < s->count; t++)
+        extra[t] = ridge_of(job, s->first + t) - self->ridge;
     for (ptrdiff_t i = 0; i < self->size; i++) {
         double *row = flr_row(&s->whitened, i);
-        for (ptrdiff_t t = 0; t < count; t++) {
+        for (ptrdiff_t t = 0; t < s->count; t++) {
             double share = 1 / (1 + extra[t] * job->spectrum[i]), own = share * job->reaches[i];
-            s->explained[t] += share * row[t] * row[t];
+            s->facts.explained[t] += share * row[t] * row[t];
             row[t] *= share;
             squares[t] += row[t] * row[t];
             reach[t] = own > reach[t] ? own : reach[t];
         }
     }
-    for (ptrdiff_t t = 0; t < count; t++) {
+    for (ptrdiff_t t = 0; t < s->count; t++) {
         double error = FLR_FLOAT64_NOISE * job->spectrum[0] * extra[t] * sqrt(squares[t]);
-        s->shrinking[t] = 2 * error * reach[t];
-        s->drift[t] = error / (1 + extra[t] * job->spectrum[self->size - 1]);
+        s->facts.shrinking[t] = 2 * error * reach[t];
+        s->facts.drift[t] = error / (1 + extra[t] * job->spectrum[self->size - 1]);
     }
 }
 
-static void multiply_strip(const projection *job, ptrdiff_t first, strip *s) {
-    const flr_projector *self = job->projector;
-    const flr_kernels *kernels = self->context->kernels;
-    ptrdiff_t terms = self->design->model.terms, count = s->outputs.columns;
-    flr_view whitened = flr_view_matrix(kernels, &s->whitened);
-    flr_view coefficients = flr_view_rows(kernels, flr_row(&s->outputs, 1), FLR_STRIP);
-    flr_view shortfalls =
-        flr_view_rows(kernels, flr_row(&s->outputs, s->outputs.rows - self->shortfalls), FLR_STRIP);
-    flr_multiply_banded(kernels, &job->whiten, s->sums, whitened, count);
-    if (job->spectrum)
-        shrink(job, first, s);
-    flr_multiply_banded(kernels, &job->map, job->folded ? s->sums : whitened,
-                        flr_view_matrix(kernels, &s->outputs), count);
-    if (!job->spectrum)
-        kernels->fold_squares(job->folded ? coefficients : whitened, job->folded ? terms : self->size, count, NULL, s->explained, NULL);
-    kernels->fold_squares(coefficients, terms, count, self->widths, s->scaled, s->largest);
-    if (self->shortfalls)
-        kernels->fold_squares(shortfalls, self->shortfalls, count, NULL, s->shortfall, NULL);
-    if (self->penalized)
-        kernels->fold_squares(coefficients, terms, count, NULL, s->plain, NULL);
-}
-
-/* The square of the error of u, for target t of the strip. */
-static double error_square(const projection *job, const strip *s, ptrdiff_t t) {
-    const flr_error_model *model = &job->projector->errors;
-    double of_target = model->of_target * job->sums.noise;
-    return of_target * of_target * s->squares[t] +
-           model->of_coefficients * model->of_coefficients * s->scaled[t] +
-           model->of_whitened * model->of_whitened * s->explained[t] +
-           model->of_residual * model->of_residual * fabs(s->squares[t] - s->explained[t]);
-}
-
-/* Its square alone may have underflowed. */
 static bool is_zero(const projection *job, const strip *s, ptrdiff_t t) {
     ptrdiff_t lanes = job->projector->context->kernels->lanes;
     const double *cells = s->sums.cells + t / lanes * s->sums.panel_step + t % lanes;
-    bool zero = s->squares[t] == 0;
+    bool zero = true;
     for (ptrdiff_t i = 0; i < job->sums.rows - 1; i++)
         zero &= cells[i * s->sums.row_step] == 0;
     return zero;
 }
 
-static bool has_its_digits(const projection *job, const strip *s, ptrdiff_t t) {
+static void read_strip(const projection *job, int worker, strip *s) {
     const flr_projector *self = job->projector;
-    double square = s->squares[t],
-           spread = square - self->design->model.intercept * s->along[t] * s->along[t];
-    double error =
-        error_square(job, s, t) * job->map_gain * job->map_gain + s->shrinking[t] * s->shrinking[t];
-    bool in_range = square < 0x1p600 && (square > 0x1p-600 || is_zero(job, s, t));
-    return in_range && error <= self->request->tolerance * self->request->tolerance *
-                                    (spread > s->largest[t] ? spread : s->largest[t]);
+    const flr_kernels *kernels = self->context->kernels;
+    ptrdiff_t length = job->sums.rows - 1, padded = flr_round_up(length, FLR_ROW_GROUP);
+    flr_matrix sums = {flr_row(&job->scratch, worker), length + 1, s->count, FLR_STRIP};
+    s->whitened =
+        (flr_matrix){flr_row(&sums, padded + 1), job->whiten.matrix.rows, s->count, FLR_STRIP};
+    s->outputs =
+        (flr_matrix){flr_row(&s->whitened, s->whitened.rows), self->map.rows, s->count, FLR_STRIP};
+    double *squares = flr_row(&sums, self->slabs ? length : padded);
+    s->facts.squares = squares;
+    s->facts.along = flr_row(&s->whitened, s->whitened.rows - 1);
+    s->sums = flr_view_matrix(kernels, &sums);
+    if (self->slabs && s->count < FLR_STRIP)
+        flr_fill(sums.cells, sums.rows * FLR_STRIP, 0);
+    if (self->sides) {
+        flr_read_sides(kernels, self->sides, flr_part_of(job->turn, s->first, s->count),
+                       self->slabs->whitening, &sums, job->sums.basis.centre + s->first);
+    } else if (self->slabs) {
+        flr_total_sums(kernels, &job->sums, s->first, &sums);
+    } else {
+        flr_packed targets = {{sums.cells, NULL}, length, s->count, padded * kernels->lanes};
+        s->sums = flr_view_packed(kernels, &targets);
+        flr_copy_targets(&job->readers.each[worker], s->first, &targets, squares);
+    }
+    double unit = self->solution->basis.root_scale * self->solution->basis.root_scale;
+    for (ptrdiff_t t = 0; (job->ridges || self->ridge > 0) && t < s->count; t++)
+        s->facts.ridge[t] = ridge_of(job, s->first + t) * unit;
+    for (ptrdiff_t t = 0; t < s->count; t++)
+        if (squares[t] == 0)
+            s->facts.zero[t] = is_zero(job, s, t);
 }
 
-/* Write the norms of target t of the strip, which is target i of the turn, and judge
- * their errors. */
-static verdict find_norms(const projection *job, const strip *s, ptrdiff_t t, ptrdiff_t i) {
+static void multiply_strip(const projection *job, strip *s) {
     const flr_projector *self = job->projector;
-    flr_solution *solution = self->solution;
-    double square = s->squares[t], total = square - solution->centred * s->along[t] * s->along[t];
-    double ridge = ridge_of(job, i) * solution->basis.root_scale * solution->basis.root_scale;
-    double residual = self->interpolates ? 0 : square - s->explained[t];
-    double doubt =
-        self->interpolates ? 0 : 3 * FLR_FLOAT64_NOISE * square + self->square_noise * s->scaled[t];
-    double error = ridge > 0 ? sqrt(error_square(job, s, t)) + s->drift[t] : 0;
-    if (ridge > 0 && self->penalized) {
-        residual -= ridge * s->plain[t];
-        doubt += 2 * error * sqrt(job->spectrum ? s->explained[t] : ridge * s->plain[t]);
-    } else if (ridge >
-               0) { /* where the rows are met but for the ridge, the shortfalls are in its units */
-        double unit = self->interpolates ? ridge : 1, shortfall = unit * sqrt(s->shortfall[t]);
-        residual += shortfall * shortfall;
-        doubt += 2 * shortfall * unit * self->shortfall_gain * error;
-    }
-    if (2 * FLR_FLOAT64_NOISE * square > FLR_SQUARE_TOLERANCE * total)
-        return UNSETTLED;
-    ptrdiff_t target = flr_chosen(job->turn, i);
-    solution->total_norm[target] = sqrt(total);
-    if (doubt <= FLR_SQUARE_TOLERANCE * residual) {
-        solution->residual_norm[target] = sqrt(residual);
-        return SETTLED;
-    }
-    job->doubts[2 * i] = FLR_FLOAT64_NOISE * sqrt(square + s->scaled[t]);
-    job->doubts[2 * i + 1] = ridge > 0 ? error : sqrt(error_square(job, s, t));
-    return self->shortfalls ? UNSETTLED : NEEDS_RESIDUAL;
-}
-
-/* Write rows of the outputs to an array that has them as a row for each target. */
-static void write_rows(const projection *job, ptrdiff_t first, const strip *s, ptrdiff_t row,
-                       ptrdiff_t length, double *array) {
-    const flr_kernels *kernels = job->projector->context->kernels;
-    const double *from = flr_row(&s->outputs, row);
-    if (!job->turn.picks && length >= FLR_ROW_GROUP) {
-        flr_matrix own = {array + flr_chosen(job->turn, first) * length, s->outputs.columns, length,
-                          length};
-        flr_transpose_into(kernels, &own, from, FLR_STRIP);
+    const flr_kernels *kernels = self->context->kernels;
+    flr_strip *facts = &s->facts;
+    ptrdiff_t terms = self->design->model.terms;
+    flr_view whitened = flr_view_matrix(kernels, &s->whitened),
+             outputs = flr_view_matrix(kernels, &s->outputs);
+    flr_multiply_banded(kernels, &job->whiten, s->sums, whitened, s->count);
+    if (job->spectrum)
+        shrink(job, s);
+    flr_multiply_banded(kernels, &job->map, job->folded ? s->sums : whitened, outputs, s->count);
+    kernels->fold_squares(flr_view_below(outputs, 1), terms, s->count, self->widths, facts->scaled,
+                          facts->largest);
+    if (self->shortfalls)
+        kernels->fold_squares(flr_view_below(outputs, s->outputs.rows - self->shortfalls),
+                              self->shortfalls, s->count, NULL, facts->shortfall, NULL);
+    if (job->rules.penalized || job->rules.interpolates)
+        kernels->fold_squares(flr_view_below(outputs, 1), terms, s->count, NULL, facts->plain,
+                              NULL);
+    if (job->spectrum)
         return;
-    }
-    for (ptrdiff_t c = 0; c < length; c++)
-        for (ptrdiff_t t = 0; t < s->outputs.columns; t++)
-            array[flr_chosen(job->turn, first + t) * length + c] = from[c * FLR_STRIP + t];
+    if (!job->rules.interpolates)
+        kernels->fold_squares(whitened, self->size, s->count, NULL, facts->explained, NULL);
+    for (ptrdiff_t t = 0; job->rules.interpolates && t < s->count; t++)
+        facts->explained[t] = facts->plain[t] + facts->ridge[t] * facts->shortfall[t];
 }
 
-static void write_strip(const projection *job, ptrdiff_t first, const strip *s) {
+/* Write rows of values, FLR_STRIP apart, to an array that has them as a row for each target. */
+static void write_rows(const projection *job, const strip *s, const double *from, ptrdiff_t length,
+                       double *array) {
+    double *own = array + flr_chosen(job->turn, s->first) * length;
+    if (job->turn.picks)
+        for (ptrdiff_t t = 0; t < s->count; t++)
+            for (ptrdiff_t c = 0; c < length; c++)
+                array[flr_chosen(job->turn, s->first + t) * length + c] = from[c * FLR_STRIP + t];
+    else if (length == 1)
+        memcpy(own, from, (size_t)s->count * sizeof(double));
+    else
+        flr_transpose_into(job->projector->context->kernels,
+                           &(flr_matrix){own, s->count, length, length}, from, FLR_STRIP);
+}
+
+static void write_strip(const projection *job, const strip *s) {
     flr_solution *solution = job->projector->solution;
     const flr_model *model = &solution->model;
     ptrdiff_t length = model->terms + 1, rows = flr_relation_rows(model);
-    for (ptrdiff_t t = 0; t < s->outputs.columns; t++) {
-        ptrdiff_t v = model->features + flr_chosen(job->turn, first + t);
-        solution->basis.scale[v] = 1;
-        solution->basis.centre[v] = job->sums.basis.centre[first + t];
-        solution->basis.epsilon[v] = DBL_EPSILON;
-        s->outputs.cells[t] += solution->basis.centre[v];
-    }
-    write_rows(job, first, s, 0, length, solution->theta);
-    if (rows > 1 || !solution->relations) {
-        write_rows(job, first, s, length, rows,
-                   rows > 1 ? solution->relations : solution->constants);
-        return;
-    }
-    for (ptrdiff_t t = 0; t < s->outputs.columns; t++)
-        flr_derive_relation(solution, flr_chosen(job->turn, first + t),
-                            flr_row(&s->outputs, length)[t]);
+    const double *centres = job->sums.basis.centre + s->first,
+                 *relations = flr_row(&s->outputs, length);
+    double epsilons[FLR_STRIP];
+    flr_fill(epsilons, FLR_STRIP, DBL_EPSILON);
+    for (ptrdiff_t t = 0; t < s->count; t++)
+        s->outputs.cells[t] += centres[t];
+    write_rows(job, s, centres, 1, solution->basis.centre + model->features);
+    write_rows(job, s, epsilons, 1, solution->basis.epsilon + model->features);
+    write_rows(job, s, s->facts.total_norm, 1, solution->total_norm);
+    write_rows(job, s, s->facts.residual_norm, 1, solution->residual_norm);
+    write_rows(job, s, s->outputs.cells, length, solution->theta);
+    if (rows > 1 || !solution->relations)
+        write_rows(job, s, relations, rows, rows > 1 ? solution->relations : solution->constants);
+    else
+        for (ptrdiff_t t = 0; t < s->count; t++)
+            flr_derive_relation(solution, flr_chosen(job->turn, s->first + t), relations[t]);
 }
 
 static void solve_strip(void *argument, ptrdiff_t index, int worker) {
     const projection *job = argument;
     const flr_projector *self = job->projector;
     const flr_kernels *kernels = self->context->kernels;
-    ptrdiff_t first = index * FLR_STRIP, count = flr_min(FLR_STRIP, job->turn.count - first);
-    ptrdiff_t length = job->sums.rows - 1, padded = flr_round_up(length, FLR_ROW_GROUP);
-    flr_matrix sums = {flr_row(&job->scratch, worker), length + 1, count, FLR_STRIP};
-    strip s = {.whitened = {flr_row(&sums, padded + 1), job->whiten.matrix.rows, count, FLR_STRIP}};
-    s.outputs = (flr_matrix){flr_row(&s.whitened, s.whitened.rows), self->map.rows, count, FLR_STRIP};
-    s.squares = flr_row(&sums, self->slabs ? length : padded);
-    s.along = flr_row(&s.whitened, s.whitened.rows - 1);
-    if (self->slabs) {
-        s.sums = flr_view_matrix(kernels, &sums);
-        flr_total_sums(kernels, &job->sums, first, &sums);
-    } else {
-        flr_packed targets = {{sums.cells, NULL}, length, count, padded * kernels->lanes};
-        s.sums = flr_view_packed(kernels, &targets);
-        flr_copy_targets(&job->readers.each[worker], first, &targets, s.squares);
+    strip s = {index * FLR_STRIP, .count = flr_min(FLR_STRIP, job->turn.count - index * FLR_STRIP)};
+    read_strip(job, worker, &s);
+    multiply_strip(job, &s);
+    kernels->judge_strip(&job->rules, &s.facts, s.count);
+    write_strip(job, &s);
+    uint8_t *verdicts = job->verdicts + s.first;
+    for (ptrdiff_t t = 0; t < s.count; t++)
+        verdicts[t] = (uint8_t)s.facts.verdict[t];
+    if (self->sides || !memchr(verdicts, FLR_NEEDS_RESIDUAL, (size_t)s.count))
+        return;
+    for (ptrdiff_t t = 0; t < s.count; t++) {
+        job->roundings[s.first + t] =
+            FLR_FLOAT64_NOISE * sqrt(s.facts.squares[t] + s.facts.scaled[t]);
+        job->errors[s.first + t] = s.facts.error[t];
     }
-    multiply_strip(job, first, &s);
-    bool any = false;
-    for (ptrdiff_t t = 0, i = first; t < count; t++, i++) {
-        job->verdicts[i] = !has_its_digits(job, &s, t)        ? UNSETTLED
-                           : self->request->coefficients_only ? SETTLED
-                                                              : find_norms(job, &s, t, i);
-        any |= job->wanted[i] = job->verdicts[i] == NEEDS_RESIDUAL;
-    }
-    write_strip(job, first, &s);
-    if (any) /* the coefficients on the columns of A take the place of the sums */
-        kernels->multiply_matrices(
-            &(flr_product){flr_transposed(flr_view_matrix(kernels, &self->whiten)),
-                           flr_view_matrix(kernels, &s.whitened),
-                           flr_view_rows(kernels, job->sums.cells.hi + first, job->sums.step),
-                           self->whiten.columns, self->size, count, FLR_SET});
+    /* The coefficients on the columns of A take the place of the sums. */
+    kernels->multiply_matrices(
+        &(flr_product){flr_transposed(flr_view_matrix(kernels, &self->whiten)),
+                       flr_view_matrix(kernels, &s.whitened),
+                       flr_view_rows(kernels, job->sums.cells.hi + s.first, job->sums.step),
+                       self->whiten.columns, self->size, s.count, FLR_SET});
 }
 
 /* ---- One turn ---- */
 
-/* A close fit leaves too little for the sums to show. Its rounding errors spread over the rows, and
- * without a ridge the error of the fit is at right angles to it. */
-static flr_status measure_residuals(projection *job) {
-    const flr_projector *self = job->projector;
-    const flr_target_sums *sums = &job->sums;
-    FLR_TRY(flr_square_residuals(self->slabs, sums, job->wanted));
-    double spreading = sqrt(fmin((double)self->solution->rows, FLR_AVERAGING_ROWS));
+static bool needs_residuals(const projection *job) {
+    return !job->projector->sides &&
+           memchr(job->verdicts, FLR_NEEDS_RESIDUAL, (size_t)job->turn.count);
+}
+
+/* The rounding errors of a residual spread over the rows, and without a ridge the error of the fit
+ * is at right angles to it. */
+static void judge_residuals(projection *job, const flr_target_sums *sums, bool exact) {
+    flr_solution *solution = job->projector->solution;
+    double spreading = sqrt(fmin((double)solution->rows, FLR_AVERAGING_ROWS));
     for (ptrdiff_t i = 0; i < job->turn.count; i++) {
-        if (!job->wanted[i])
+        if (job->verdicts[i] != FLR_NEEDS_RESIDUAL)
             continue;
-        double square = 0, rounding = job->doubts[2 * i], error = job->doubts[2 * i + 1];
+        double square = 0, rounding = job->roundings[i], error = job->errors[i];
         for (ptrdiff_t part = 0; part < sums->parts; part++)
             square += sums->cells.hi[((part + 1) * sums->rows - 1) * sums->step + i];
         ptrdiff_t target = flr_chosen(job->turn, i);
-        double norm = self->solution->residual_norm[target] = sqrt(square);
-        double doubt = 2 * norm * (rounding / spreading + (ridge_of(job, i) > 0 ? error : 0)) +
-                       (rounding + error) * (rounding + error);
-        bool vanishes =
-            norm + rounding <= FLR_VANISHING_RESIDUAL * self->solution->total_norm[target];
-        job->verdicts[i] = vanishes || doubt <= FLR_SQUARE_TOLERANCE * square ? SETTLED : UNSETTLED;
+        double norm = solution->residual_norm[target] = sqrt(square);
+        double first_order =
+            (exact ? 0 : rounding / spreading) + (ridge_of(job, i) > 0 ? error : 0);
+        double doubt = 2 * norm * first_order + (rounding + error) * (rounding + error);
+        bool vanishes = norm + rounding <= FLR_VANISHING_RESIDUAL * solution->total_norm[target];
+        if (vanishes || doubt <= FLR_SQUARE_TOLERANCE * square)
+            job->verdicts[i] = FLR_SETTLED;
     }
+}
+
+static flr_status measure_exactly(projection *job) {
+    const flr_projector *self = job->projector;
+    const flr_solution *solution = self->solution;
+    ptrdiff_t terms = solution->model.terms;
+    flr_matrix relations = flr_zero_matrix(self->context, terms + 1, job->turn.count);
+    FLR_TRY(self->context->status);
+    for (ptrdiff_t i = 0; i < job->turn.count; i++)
+        for (ptrdiff_t c = 0; job->verdicts[i] == FLR_NEEDS_RESIDUAL && c <= terms; c++)
+            flr_row(&relations, c)[i] = -flr_relation_cell(solution, flr_chosen(job->turn, i), c);
+    flr_target_sums sums = job->sums;
+    FLR_TRY(flr_square_residuals_exactly(self->context, &self->slabs->terms, self->slabs->basis,
+                                         &relations, job->verdicts, &sums));
+    judge_residuals(job, &sums, true);
     return FLR_OK;
+}
+
+/* A close fit leaves too little for the sums to show, and a closer one too little for float64. */
+static flr_status measure_residuals(projection *job) {
+    FLR_TRY(flr_square_residuals(job->projector->slabs, &job->sums, job->verdicts));
+    judge_residuals(job, &job->sums, false);
+    return needs_residuals(job) ? measure_exactly(job) : FLR_OK;
 }
 
 static flr_status prepare(projection *job, const flr_gram *gram, ptrdiff_t targets) {
@@ -279,7 +274,14 @@ static flr_status prepare(projection *job, const flr_gram *gram, ptrdiff_t targe
     flr_context *context = self->context;
     if (self->finish)
         FLR_TRY(self->finish(self, gram));
-    job->map_gain = flr_map_gain(self);
+    job->rules = self->rules;
+    job->rules.tolerance = self->request->tolerance;
+    job->rules.map_gain = flr_map_gain(self);
+    job->rules.has_shortfalls = self->shortfalls;
+    job->rules.shrinks = job->ridges;
+    job->rules.intercept = self->design->model.intercept;
+    job->rules.centred = self->solution->centred;
+    job->rules.coefficients_only = self->request->coefficients_only;
     if (job->ridges) {
         double *spectrum;
         FLR_TRY(flr_diagonalize_penalty(self, &spectrum));
@@ -292,9 +294,9 @@ static flr_status prepare(projection *job, const flr_gram *gram, ptrdiff_t targe
                 job->reaches[i] = reach > job->reaches[i] ? reach : job->reaches[i];
             }
     }
-    /* Where the fit is exact, u has the norm of the coefficients and is not needed for itself. */
+    /* Through the rows, the outputs give the norm of u, which is then not needed for itself. */
     flr_matrix whiten = self->whiten, map = self->map;
-    job->folded = self->interpolates && !self->shortfalls && targets > FLR_FOLDED_SHARE * map.rows;
+    job->folded = self->rules.interpolates && !job->ridges && targets > FLR_FOLDED_SHARE * map.rows;
     if (job->folded) {
         FLR_TRY(flr_product_of(context, &self->map, &whiten, &map));
         whiten = (flr_matrix){flr_row(&whiten, self->size), 1, whiten.columns, whiten.step};
@@ -305,6 +307,15 @@ static flr_status prepare(projection *job, const flr_gram *gram, ptrdiff_t targe
 
 static flr_status sum_turn(projection *job, flr_gram *gram) {
     const flr_projector *self = job->projector;
+    if (self->sides) {
+        job->sums =
+            (flr_target_sums){.basis.centre = FLR_TAKE(self->context, double, job->turn.count),
+                              .rows = self->slabs->columns + 1,
+                              .noise = FLR_FLOAT64_NOISE};
+        FLR_TRY(self->context->status);
+        return gram ? flr_whiten_gram(self->context, self->sides, self->slabs->whitening, gram)
+                    : FLR_OK;
+    }
     flr_design chosen;
     FLR_TRY(flr_choose_targets(self->context, self->design, job->turn, &chosen));
     FLR_TRY(flr_start_target_sums(self->context, &chosen, self->solution->basis.root_scale,
@@ -324,20 +335,22 @@ static flr_status solve_turn(projection *job) {
         job->readers = flr_open_strip_readers(context, &job->sums, workers);
         workers = job->readers.count;
     }
-    job->scratch = flr_zero_matrix(context, workers, rows * FLR_STRIP + FLR_GAP);
+    ptrdiff_t cells = rows * FLR_STRIP + FLR_GAP;
+    job->scratch = (flr_matrix){FLR_TAKE(context, double, workers *cells), workers, cells, cells};
     job->verdicts = FLR_TAKE(context, uint8_t, count);
-    job->wanted = FLR_TAKE(context, bool, count);
-    job->doubts = FLR_TAKE(context, double, 2 * count);
+    job->roundings = FLR_TAKE(context, double, count);
+    job->errors = FLR_TAKE(context, double, count);
+    job->rules.errors.of_target = self->rules.errors.of_target * job->sums.noise;
     FLR_TRY(context->status);
     FLR_TRY(flr_parallel_for(context, strips, workers, solve_strip, job));
-    return memchr(job->wanted, true, (size_t)count) ? measure_residuals(job) : FLR_OK;
+    return needs_residuals(job) ? measure_residuals(job) : FLR_OK;
 }
 
 flr_status flr_project(flr_projector *self, const double *ridges, flr_choice *choice) {
     flr_context *context = self->context;
     projection job = {self, .ridges = ridges};
     ptrdiff_t *unsettled = FLR_TAKE(context, ptrdiff_t, choice->count), left = 0;
-    ptrdiff_t size = flr_targets_a_turn(self->slabs);
+    ptrdiff_t size = flr_targets_a_turn(self->sides ? NULL : self->slabs);
     flr_gram gram = self->finish ? flr_zero_gram(context, self->size, FLR_DOUBLE) : (flr_gram){0};
     FLR_TRY(context->status);
     for (ptrdiff_t first = 0; first < choice->count; first += size) {
@@ -350,7 +363,7 @@ flr_status flr_project(flr_projector *self, const double *ridges, flr_choice *ch
         }
         FLR_TRY(solve_turn(&job));
         for (ptrdiff_t i = 0; i < job.turn.count; i++)
-            if (job.verdicts[i] != SETTLED)
+            if (job.verdicts[i] != FLR_SETTLED)
                 unsettled[left++] = flr_chosen(job.turn, i);
         flr_release(context, mark);
     }

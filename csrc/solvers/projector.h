@@ -9,14 +9,6 @@
 #include "passes/targets.h"
 #include "solvers.h"
 
-/* The error of u is taken to be the root of the summed squares of four parts. */
-typedef struct {
-    double of_target;       /* times |y| and the noise of the sums */
-    double of_coefficients; /* times the norm of the coefficients, each times its term's width */
-    double of_whitened;     /* times |u| */
-    double of_residual;     /* times the norm of what u leaves of y */
-} flr_error_model;
-
 typedef struct flr_projector flr_projector;
 struct flr_projector {
     flr_context *context;
@@ -25,6 +17,9 @@ struct flr_projector {
     flr_solution *solution;
     double ridge;     /* that the matrices are made for */
     flr_slabs *slabs; /* NULL where A is the identity */
+    /* For a stream, whose design is only a model: the moments that hold Z'y. The slabs then give
+     * only the shape of A and its whitening. */
+    const flr_moments *sides;
 
     /* u has `size` entries whose squares add up to what the penalized fit explains. A last one is
      * the target's part along the roots of the weights. */
@@ -34,13 +29,11 @@ struct flr_projector {
      * then any `shortfalls`, whose squares add to the residual's. */
     flr_matrix map;
     ptrdiff_t shortfalls;
-    bool interpolates; /* the shortfalls are all of the residual */
-    bool penalized;    /* what u explains includes the penalty */
-    double *widths;    /* per term: the norm of its column in the user's units, centred or not */
+    double *widths; /* per term: the norm of its column in the user's units, centred or not */
 
-    flr_error_model errors;
-    double square_noise;   /* of what u explains, relative to the coefficients' squares */
-    double shortfall_gain; /* the most that they magnify an error of u */
+    /* Its maker sets the errors, of which that of the target is still to be multiplied by the noise
+     * of the sums; the square's noise; the shortfalls' gain; and how to read u. */
+    flr_standards rules;
 
     /* If set, the matrices are not yet final. This finishes them, given the gram of A. */
     flr_status (*finish)(flr_projector *self, const flr_gram *gram);
@@ -54,8 +47,9 @@ static inline ptrdiff_t flr_relation_rows(const flr_model *model) {
 /* The most by which the map magnifies an error of u, in any coefficient times its term's width. */
 double flr_map_gain(const flr_projector *self);
 
-/* With H the gram of the whitened columns as they came out, make them orthonormal. */
-flr_status flr_orthonormalize(flr_projector *self, flr_gram *gram);
+/* Given the gram of the whitened columns as they came out, make them orthonormal. With `in_whiten`
+ * the map stays as it is, which leaves u no meaning of its own. */
+flr_status flr_orthonormalize(flr_projector *self, flr_gram *gram, bool in_whiten);
 
 /* Solve the chosen targets, and narrow the choice to those whose bound does not meet the promise.
  * With `ridges`, one for each target of the design, none may be below the projector's. */

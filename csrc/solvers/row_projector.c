@@ -44,15 +44,18 @@ static void map_terms(void *argument, ptrdiff_t band, int worker) {
     ptrdiff_t count = flr_min(FLR_BAND, job->rows->terms.model.terms - first);
     flr_vector out = {flr_row(map, 1 + first),
                       job->lows ? job->lows + worker * FLR_BAND * map->step : NULL};
-    dd_clear(out, count * map->step);
+    if (out.lo)
+        flr_fill(out.lo, count * map->step, 0);
+    bool triangular = job->rows->rows == length && !job->rows->terms.model.intercept;
     for (ptrdiff_t row = 0; row < length; row += kernels->depth) {
+        ptrdiff_t left = triangular ? row : 0;
         flr_turn_to(reader, row, flr_min(kernels->depth, length - row));
         flr_pack_rows(reader, row, first, count);
         kernels->multiply_matrices(&(flr_product){
             flr_transposed(flr_view_packed(kernels, &reader->packed)),
-            flr_view_vectors(kernels, dd_tail(job->transposed, row * map->step), map->step),
-            flr_view_vectors(kernels, out, map->step), count, reader->packed.rows,
-            job->projector->size, FLR_ADD});
+            flr_view_vectors(kernels, dd_tail(job->transposed, row * map->step + left), map->step),
+            flr_view_vectors(kernels, dd_tail(out, left), map->step), count, reader->packed.rows,
+            job->projector->size - left, FLR_ADD});
     }
 }
 
@@ -104,7 +107,8 @@ static flr_status find_map(const flr_rows *rows, flr_projector *self, flr_vector
     return rows->terms.model.intercept ? map_constants(rows, self) : FLR_OK;
 }
 
-static flr_status orthonormalize(const flr_rows *rows, flr_projector *self, const double *along) {
+static flr_status orthonormalize(const flr_rows *rows, flr_projector *self, const double *along,
+                                 bool shrinks) {
     flr_context *context = rows->context;
     ptrdiff_t size = self->size, terms = rows->terms.model.terms;
     flr_gram gram = flr_zero_gram(context, size, FLR_DOUBLE);
@@ -120,7 +124,7 @@ static flr_status orthonormalize(const flr_rows *rows, flr_projector *self, cons
     for (ptrdiff_t i = 0; i < size; i++)
         flr_axpy(context->kernels, (rows->lift + self->ridge) * along[i], along,
                  gram.cells.hi + i * gram.step, i + 1);
-    return flr_orthonormalize(self, &gram);
+    return flr_orthonormalize(self, &gram, !shrinks);
 }
 
 flr_status flr_project_by_rows(const flr_rows *rows, flr_share *share) {
@@ -148,9 +152,8 @@ flr_status flr_project_by_rows(const flr_rows *rows, flr_share *share) {
                           share->ridge,
                           .size = size,
                           .shortfalls = share->ridge > 0 || share->ridges ? length : 0,
-                          .interpolates = true,
                           .widths = rows->widths,
-                          .shortfall_gain = 1 / extremes.weakest};
+                          .rules = {.shortfall_gain = 1 / extremes.weakest, .interpolates = true}};
     self.whiten = flr_zero_matrix(context, size + 1, length);
     self.map = flr_zero_matrix(context, model->terms + 2 + self.shortfalls, size + 1);
     flr_vector centred =
@@ -160,10 +163,11 @@ flr_status flr_project_by_rows(const flr_rows *rows, flr_share *share) {
     FLR_TRY(find_whitening(rows, &self, centred, along));
     FLR_TRY(find_map(rows, &self, centred, mild || fair ? FLR_DOUBLE : FLR_DOUBLE_DOUBLE));
     if (!mild)
-        FLR_TRY(orthonormalize(rows, &self, along));
-    self.errors = (flr_error_model){0.5 / extremes.weakest, 0,
-                                    mild   ? noise * condition * condition
-                                    : fair ? FLR_SPREAD_ROUNDING * condition
-                                           : noise, 0};
+        FLR_TRY(orthonormalize(rows, &self, along, share->ridges));
+    self.rules.errors = (flr_error_model){0.5 / extremes.weakest, 0,
+                                          mild   ? noise * condition * condition
+                                          : fair ? FLR_SPREAD_ROUNDING * condition
+                                                 : noise,
+                                          0};
     return flr_project(&self, share->ridges, &share->choice);
 }

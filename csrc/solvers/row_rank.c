@@ -85,7 +85,7 @@ flr_status flr_rank_of_rows(flr_rows *self, flr_precision precision) {
                                 .rounding = self->rounding,
                                 .allows_suspects = self->as_given && self->thorough,
                                 .own_units = self->as_given,
- .rough_factor = self->as_given};
+                                .rough_factor = self->as_given};
     FLR_TRY(flr_factor_gram(context, unit, precision));
     self->rank = unit->triangle.rank;
     ptrdiff_t count = self->rows - self->rank;

@@ -230,7 +230,7 @@ static flr_status factor_with(flr_rows *self, dd penalty) {
         (flr_system){.columns = all ? self->present : self->unit.triangle.order,
                      .size = all ? self->rows : self->rank,
                      .penalty = penalties,
- .own_units = self->as_given,
+                     .own_units = self->as_given,
                      .rough_factor = self->as_given && !self->request->held_out};
     FLR_TRY(flr_factor_gram(self->context, &self->factored, self->precision));
     return self->factored.triangle.rank < self->rank ? FLR_SWAMPED : FLR_OK;

@@ -13,11 +13,6 @@ bool flr_projector_pays(const flr_design *design, ptrdiff_t targets, bool refine
 /* Whether it has enough targets to be considered at all. */
 bool flr_repays_packing(const flr_design *design, ptrdiff_t targets);
 
-/* A copy that knows the roots of its weights, since finding them may read every target. Adds
- * to the count of dropped rows. */
-flr_status flr_with_roots(flr_context *context, const flr_design *design, flr_design *copy,
-                          ptrdiff_t *dropped);
-
 /* ---- target_ridges.c ---- */
 
 /* Some targets of a solution, at one ridge. With `ridges`, each has its own, of which that is the

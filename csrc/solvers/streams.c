@@ -1,75 +1,62 @@
-/* Fits from moments alone, with no second look at the rows. */
+/* Moments that will be merged and solved with no second look at the rows. */
 #include "solvers.h"
+
+typedef struct {
+    const flr_design *design;
+    bool summed;
+    flr_moments moments;
+} summing_job;
+
+static flr_status sum_moments(flr_context *context, void *argument, flr_precision precision) {
+    summing_job *job = argument;
+    bool again = job->summed;
+    job->summed = true;
+    return (again ? flr_retake_moments : flr_take_moments)(context, job->design, precision,
+                                                           &job->moments);
+}
+
+/* Float64 sums that suffice for their own rows err little in every direction, relative to those
+ * rows' spread in it. Other rows only add to that spread, so the sums can pass for exact. */
+static flr_status promote_sums(flr_context *context, void *argument, flr_precision precision) {
+    (void)precision;
+    summing_job *job = argument;
+    flr_gram *gram = &job->moments.gram;
+    if (gram->precision == FLR_DOUBLE_DOUBLE)
+        return FLR_OK;
+    flr_omissions omissions = flr_omit_levels(context, job->design, &job->moments);
+    flr_moments trial = job->moments;
+    trial.model.intercept |= omissions.count > 0; /* the one stands in for the omitted levels */
+    flr_mark mark = flr_set_mark(context);
+    flr_request request = {&(double){0}, 1, .tolerance = FLR_TOLERANCE};
+    FLR_TRY(flr_solve_moments(context, &trial, &request, &(flr_solution){0}));
+    flr_release(context, mark);
+    gram->cells.lo = FLR_ZEROS(context, double, gram->size * gram->step);
+    gram->precision = FLR_DOUBLE_DOUBLE;
+    gram->noise = FLR_DOUBLE_DOUBLE_NOISE;
+    return flr_restore_levels(context, omissions, &job->moments);
+}
+
+flr_status flr_mergeable_moments(flr_context *context, const flr_design *design,
+                                 flr_moments *moments) {
+    /* Float64 sums are worth a try with twice as many rows as columns, unless they save little. */
+    ptrdiff_t width = flr_width(&design->model);
+    bool hopeless =
+        flr_is_polynomial(&design->model) || design->rows < flr_min(8 * width, 2 * width + 200);
+    summing_job job = {.design = design};
+    FLR_TRY(flr_climb(context, &(flr_ladder){&job.moments.gram, sum_moments, promote_sums, &job,
+                                             width, hopeless ? FLR_DOUBLE_DOUBLE : FLR_DOUBLE}));
+    *moments = job.moments;
+    return FLR_OK;
+}
 
 flr_status flr_stream_moments(flr_context *context, const flr_design *design,
                               flr_moments *moments) {
-    bool many = design->model.targets > flr_targets_a_gram(&design->model);
+    bool many = design->model.targets > flr_max(FLR_LEAST_TURN, design->model.terms);
     return (many ? flr_sum_sides : flr_mergeable_moments)(context, design, moments);
-}
-
-typedef struct {
-    const flr_moments *moments;
-    flr_request request;
-    flr_solution *solutions;
-    bool ranks_differ;
-} sides_job;
-
-/* `parts` gets a solution at each ridge, which also goes to its place in the whole. */
-static flr_status solve_targets(flr_context *context, sides_job *job, ptrdiff_t turn,
-                                flr_solution **parts) {
-    const flr_model *model = &job->moments->model;
-    ptrdiff_t size = flr_targets_a_gram(model);
-    flr_choice choice = flr_part_of((flr_choice){NULL, 0, model->targets}, turn * size, size);
-    flr_moments moments;
-    *parts = FLR_TAKE(context, flr_solution, job->request.count);
-    FLR_TRY(flr_moments_of_targets(context, job->moments, choice.first, choice.count, &moments));
-    flr_request request = job->request;
-    request.other_targets = model->targets - choice.count;
-    FLR_TRY(flr_solve_moments(context, &moments, &request, *parts));
-    for (ptrdiff_t i = 0; i < job->request.count; i++)
-        flr_place_targets(*parts + i, choice, &job->solutions[i]);
-    return FLR_OK;
-}
-
-static flr_status solve_later_turn(flr_context *context, void *argument, ptrdiff_t index) {
-    sides_job *job = argument;
-    flr_mark mark = flr_set_mark(context);
-    flr_solution *parts;
-    FLR_TRY(solve_targets(context, job, 1 + index, &parts));
-    if (parts->rank != job->solutions->rank)
-        __atomic_store_n(&job->ranks_differ, true, __ATOMIC_RELAXED);
-    flr_release(context, mark);
-    return FLR_OK;
-}
-
-/* The first turn's factor serves for them all. */
-static flr_status solve_sides(flr_context *context, sides_job *job) {
-    const flr_model *model = &job->moments->model;
-    flr_solution *parts;
-    FLR_TRY(
-        flr_start_solutions(context, model, &job->moments->basis, &job->request, job->solutions));
-    FLR_TRY(solve_targets(context, job, 0, &parts));
-    for (ptrdiff_t i = 0; i < job->request.count; i++) {
-        flr_solution *whole = &job->solutions[i];
-        whole->centred = parts[i].centred;
-        whole->constant = parts[i].constant;
-        whole->rank = parts[i].rank;
-        whole->rows = parts[i].rows;
-        whole->dropped = parts[i].dropped;
-        whole->factor = parts[i].factor;
-    }
-    ptrdiff_t size = flr_targets_a_gram(model);
-    double cycles = pow((double)(model->terms + size), 3) * (double)job->request.count;
-    return flr_take_turns(context, flr_ceil_div(model->targets, size) - 1, cycles, solve_later_turn,
-                          job);
 }
 
 flr_status flr_solve(flr_context *context, const flr_moments *moments, const double *ridges,
                      ptrdiff_t count, flr_solution *solutions) {
-    sides_job job = {moments, {ridges, count, .tolerance = FLR_TOLERANCE}, .solutions = solutions};
-    if (!moments->sides.hi)
-        return flr_solve_moments(context, moments, &job.request, solutions);
-    FLR_TRY(solve_sides(context, &job));
-    job.request.keep_doubtful = true; /* if some target has a use for a doubtful column */
-    return job.ranks_differ ? solve_sides(context, &job) : FLR_OK;
+    return flr_solve_moments(context, moments,
+                             &(flr_request){ridges, count, .tolerance = FLR_TOLERANCE}, solutions);
 }
