@@ -259,6 +259,7 @@ static flr_status descend_target(descent_job *job, ptrdiff_t target) {
     flr_reset_run(run, options);
     run->gradient_goal =
         options->least_norm ? job->probe.smallest * quadratic->spread * FLR_TOLERANCE / 2 : 0;
+    run->distance_goal = options->least_norm ? quadratic->spread * FLR_TOLERANCE / 2 : 0;
     FLR_TRY(from_units(job, start, run->point));
     FLR_TRY(flr_take_steps(run));
     if (options->verify && run->stop == FLR_STOP_ROUNDING) {

@@ -38,12 +38,15 @@ typedef struct {
     flr_context *context;
     const flr_columns *columns;
     ptrdiff_t length; /* of a point */
-    double *norms, *means;
+    double *norms, *inverse_norms, *means;
     double *gains; /* the reciprocals of the norms, or zero where a term has no say in the fit */
     bool penalized;
     double *penalties, *penalty_roots; /* zero without a ridge */
-    bool *crushed;                     /* by a penalty that leaves nothing of the coefficient */
-    double *blur; /* how far each slope is uncertain, by the rounding of the data */
+    /* If the ridge alone keeps every direction well curved: the least penalty, and the reciprocals
+     * of their roots. Otherwise zero. */
+    double least_penalty, *softness;
+    bool *crushed; /* by a penalty that leaves nothing of the coefficient */
+    double *blur;  /* how far each slope is uncertain, by the rounding of the data */
     /* If `scaled`, a step s on the scaled features moves a point by stretch * s, and if it `leans`
      * its intercept by lean . s as well. */
     bool scaled, leans;
@@ -71,6 +74,15 @@ void flr_scale_for_few_rows(flr_quadratic *quadratic);
 /* From a gradient to that over the scaled features, and from a step on those to a move. */
 void flr_scaled_gradient(const flr_quadratic *quadratic, const double *gradient, double *scaled);
 void flr_scaled_step(const flr_quadratic *quadratic, const double *step, double *move);
+
+/* The square of that gradient, and direction = the move along it + turn * direction. Each may use
+ * a vector of scratch. */
+double flr_scaled_square(const flr_quadratic *quadratic, const double *gradient, double *scratch);
+void flr_turn_direction(const flr_quadratic *quadratic, const double *gradient, double turn,
+                        double *direction, double *scratch);
+
+/* The distance to the minimum that this gradient allows, by the ridge alone. May be infinite. */
+double flr_distance_by_ridge(const flr_quadratic *quadratic, const double *gradient);
 
 /* Between a point and a relation over the terms and the one, in place. */
 void flr_point_to_relation(const flr_quadratic *quadratic, double *values);
@@ -105,6 +117,7 @@ typedef struct {
     flr_descent_options rules;
     double gradient_goal;
     double relative_goal; /* for the gradient, as a share of the residual */
+    double distance_goal; /* for flr_distance_by_ridge */
     double cost_goal;
     double point_goal; /* for the norm of the point */
     flr_precision precision;
@@ -114,6 +127,7 @@ typedef struct {
     double mean_square, cost;
     double moved;     /* in the last round */
     double remaining; /* the norm of the gradient as that round's steps left it */
+    double distance;  /* and what that leaves, by flr_distance_by_ridge */
     double steepest;  /* the largest curvature seen along a unit direction */
     double flattest;  /* and the least */
     flr_list falls;   /* of the cost, by step */

@@ -15,11 +15,24 @@ static void place_term(const flr_quadratic *self, ptrdiff_t c, double ridge_root
     bool live = columns->spreads[c] > columns->roundings[c] && !self->crushed[c];
     double norm = sqrt((live ? columns->spreads[c] * columns->spreads[c] : 0) + penalty);
     self->norms[c] = norm = norm ? norm : 1;
+    self->inverse_norms[c] = 1 / norm;
     self->gains[c] = live / norm;
     self->penalties[c] = penalty / norm / norm;
     self->penalty_roots[c] = sqrt(self->penalties[c]);
     self->means[c] = model->intercept ? columns->summary.mean[c] : 0;
     self->blur[c] = fmax(columns->roundings[c] * self->gains[c], DATA_SLOPE);
+}
+
+/* The intercept has a curvature of one, and is at right angles to the centred terms. */
+static void note_curvature(flr_quadratic *self) {
+    double least = self->penalized, blur = 0;
+    for (ptrdiff_t c = 0; self->penalized && c < self->length - 1; c++) {
+        least = self->gains[c] && self->penalties[c] < least ? self->penalties[c] : least;
+        blur = self->blur[c] > blur ? self->blur[c] : blur;
+        self->softness[c] = self->gains[c] || self->penalties[c] ? 1 / self->penalty_roots[c] : 0;
+    }
+    self->softness[self->length - 1] = 1;
+    self->least_penalty = least >= FLR_AMPLE_PENALTY && least > blur * blur ? least : 0;
 }
 
 flr_status flr_start_quadratic(flr_context *context, const flr_columns *columns, double ridge,
@@ -28,9 +41,10 @@ flr_status flr_start_quadratic(flr_context *context, const flr_columns *columns,
     ptrdiff_t length = model->terms + 1;
     *self = (flr_quadratic){context, columns, length, .penalized = ridge > 0,
                             .crushed = FLR_ZEROS(context, bool, length)};
-    double **arrays[] = {&self->norms,  &self->means,         &self->gains,   &self->penalties,
-                         &self->blur,   &self->penalty_roots, &self->stretch, &self->lean,
-                         &self->vector, &self->sums};
+    double **arrays[] = {&self->norms,     &self->means,         &self->gains,
+                         &self->penalties, &self->blur,          &self->penalty_roots,
+                         &self->stretch,   &self->lean,          &self->vector,
+                         &self->sums,      &self->inverse_norms, &self->softness};
     for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++)
         *arrays[i] = FLR_ZEROS(context, double, length + 1);
     self->design = flr_target_range(columns->design, 0, 1);
@@ -42,7 +56,8 @@ flr_status flr_start_quadratic(flr_context *context, const flr_columns *columns,
         place_term(self, c, root);
         mild &= pow(self->means[c] * self->gains[c], 2) < FLR_MOST_CANCELLATION;
     }
-    self->norms[model->terms] = 1;
+    note_curvature(self);
+    self->norms[model->terms] = self->inverse_norms[model->terms] = 1;
     self->gains[model->terms] = model->intercept;
     self->blur[model->terms] = DATA_SLOPE;
     if (columns->gram.size && mild)
@@ -128,7 +143,7 @@ void flr_scaled_step(const flr_quadratic *self, const double *step, double *rest
 
 static void write_relation(const flr_quadratic *self, const double *point, double *relation) {
     for (ptrdiff_t c = 0; c < self->length; c++)
-        relation[c] = point[c] / self->norms[c];
+        relation[c] = point[c] * self->inverse_norms[c];
     if (self->design.model.intercept)
         relation[self->length - 1] -= dot(self, self->means, relation);
 }
@@ -150,6 +165,37 @@ static double weighted_square(const flr_quadratic *self, const double *weights,
     double square;
     self->context->kernels->largest_product(weights, point, self->length, &square);
     return square;
+}
+
+double flr_scaled_square(const flr_quadratic *self, const double *gradient, double *scratch) {
+    if (!self->scaled)
+        return dot(self, gradient, gradient);
+    if (!self->leans)
+        return weighted_square(self, self->stretch, gradient);
+    flr_scaled_gradient(self, gradient, scratch);
+    return dot(self, scratch, scratch);
+}
+
+void flr_turn_direction(const flr_quadratic *self, const double *gradient, double turn,
+                        double *restrict direction, double *scratch) {
+    ptrdiff_t length = self->length;
+    bool leans = self->scaled && self->leans;
+    if (leans)
+        flr_scaled_gradient(self, gradient, scratch);
+    const double *from = leans ? scratch : gradient, *stretch = self->stretch;
+    for (ptrdiff_t c = 0; c < length; c++)
+        direction[c] =
+            (turn ? turn * direction[c] : 0) + (leans          ? from[c] * stretch[c]
+                                                : self->scaled ? from[c] * stretch[c] * stretch[c]
+                                                               : from[c]);
+    direction[length - 1] += leans ? dot(self, self->lean, scratch) : 0;
+}
+
+/* The Hessian H is at least the penalties P, so the distance d has d'P d <= d'H d <= g'P^-1 g. */
+double flr_distance_by_ridge(const flr_quadratic *self, const double *gradient) {
+    return self->least_penalty
+               ? sqrt(weighted_square(self, self->softness, gradient) / self->least_penalty)
+               : INFINITY;
 }
 
 double flr_penalty_at(const flr_quadratic *self, const double *point) {
@@ -222,6 +268,8 @@ flr_status flr_curve(const flr_quadratic *self, const double *direction, double 
 }
 
 bool flr_is_flat(const flr_quadratic *self, const double *direction, double curvature) {
+    if (self->least_penalty)
+        return curvature <= 0;
     double blur = weighted_square(self, self->blur, direction);
     return curvature <= (self->gram.size
                              ? fmax(blur, GRAM_SLOPE * GRAM_SLOPE * dot(self, direction, direction))

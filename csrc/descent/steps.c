@@ -14,7 +14,7 @@ static const double COST_DRIFT = 1e-6;
 /* Below this share of the first gradient, steps say more of rounding than of the Hessian. */
 static const double LANCZOS_REACH = 1e-11;
 
-enum { SCRATCH_VECTORS = 6, CELLS_A_REPORT = 1 << 22 };
+enum { SCRATCH_VECTORS = 5, CELLS_A_REPORT = 1 << 22 };
 
 flr_status flr_append(flr_context *context, flr_list *list, const double *values, ptrdiff_t count) {
     if (list->count + count > list->capacity) {
@@ -107,7 +107,7 @@ static flr_status report(flr_run_state *run) {
 
 /* Moves are summed apart from the point, which would round the small ones away. */
 typedef struct {
-    double *moved, *direction, *product, *scaled, *uphill;
+    double *moved, *direction, *product, *scaled;
     double last_square, last_length, peak;
     bool ended, flat, arrived;
     /* Where the gradient was least: */
@@ -170,12 +170,7 @@ static flr_status take_step(flr_run_state *run, round_state *round, double squar
     const flr_quadratic *quadratic = run->quadratic;
     double rate = run->rules.learning_rate, turn = rate ? 0 : square / round->last_square,
            curvature;
-    double *direction = round->uphill; /* the two arrays change places */
-    flr_scaled_step(quadratic, round->scaled, direction);
-    if (turn)
-        add(run, turn, round->direction, direction);
-    round->uphill = round->direction;
-    round->direction = direction;
+    flr_turn_direction(quadratic, run->gradient, turn, round->direction, round->scaled);
     FLR_TRY(flr_curve(quadratic, round->direction, round->product, &curvature));
     double slope = rate ? square : dot(run, run->gradient, round->direction);
     double length = rate ? rate : slope / curvature,
@@ -186,7 +181,7 @@ static flr_status take_step(flr_run_state *run, round_state *round, double squar
                (!rate || run->remaining < blur(run) / 2)) {
         end_round(run, round, FLR_STOP_ROUNDING);
         round->flat = true;
-        if (!rate)
+        if (!rate && !quadratic->least_penalty)
             return_to_best(run, round);
     } else if (fall < 0) {
         end_round(run, round, FLR_STOP_DIVERGED);
@@ -217,11 +212,10 @@ static flr_status step_on(flr_run_state *run, round_state *round) {
                            scratch + length,
                            scratch + 2 * length,
                            scratch + 3 * length,
-                           scratch + 4 * length,
                            .last_square = INFINITY,
                            .last_length = 1,
                            .least = INFINITY,
-                           .best = scratch + 5 * length};
+                           .best = scratch + 4 * length};
     flr_fill(round->moved, length, 0);
     run->moved = 0;
     while (!round->ended) {
@@ -234,13 +228,16 @@ static flr_status step_on(flr_run_state *run, round_state *round) {
         }
         run->remaining = size;
         round->peak = fmax(round->peak, size);
-        if (size < round->least) {
+        if (size < round->least && !run->quadratic->least_penalty) {
             round->least = size;
             round->best_steps = run->falls.count;
             copy(run, round->best, round->moved);
         }
-        flr_scaled_gradient(run->quadratic, run->gradient, round->scaled);
-        double square = dot(run, round->scaled, round->scaled);
+        double square = flr_scaled_square(run->quadratic, run->gradient, round->scaled);
+        run->distance = size <= run->distance_goal
+                            ? flr_distance_by_ridge(run->quadratic, run->gradient)
+                            : INFINITY;
+        round->arrived |= run->distance <= run->distance_goal;
         round->arrived |= has_reached_goal(run, size);
         if (round->arrived || is_down_to_rounding(run, size))
             end_round(run, round, FLR_STOP_ROUNDING);
@@ -267,8 +264,8 @@ flr_status flr_take_steps(flr_run_state *run) {
     FLR_TRY(measure(run));
     if (!isfinite(run->cost))
         return FLR_FAR_START;
-    flr_scaled_gradient(run->quadratic, run->gradient, run->scratch);
-    run->tol_goal = run->rules.tol * norm(run, run->scratch);
+    run->tol_goal =
+        run->rules.tol * sqrt(flr_scaled_square(run->quadratic, run->gradient, run->scratch));
     run->first_size = norm(run, run->gradient);
     if (run->rules.keep_path)
         FLR_TRY(
@@ -282,6 +279,7 @@ flr_status flr_take_steps(flr_run_state *run) {
         FLR_TRY(measure(run));
         double size = norm(run, run->gradient);
         if (run->stop != FLR_STOP_ROUNDING || has_reached_goal(run, size) ||
+            flr_distance_by_ridge(run->quadratic, run->gradient) <= run->distance_goal ||
             size <= rounding(run) + (round.flat ? blur(run) : 0))
             break;
         if (!(size < before / 2)) {

@@ -121,16 +121,21 @@ flr_status flr_polish(flr_run_state *run, const flr_probe *probe, bool least_nor
     double blur = probe->null_vector ? rounding_of(quadratic, probe->null_vector) /
                                            norm(quadratic, probe->null_vector) * run->parts
                                      : 0;
-    double gradient = norm(quadratic, run->gradient) + DBL_EPSILON * run->level;
     double contraction = 4 * DBL_EPSILON * run->steepest / smallest;
-    *error = gradient / smallest / size;
+    *error = (fmin(norm(quadratic, run->gradient) / smallest,
+                   flr_distance_by_ridge(quadratic, run->gradient)) +
+              DBL_EPSILON * run->level / smallest) /
+             size;
     for (int round = 0;
          round < FLR_MOST_REFINEMENTS && *error > FLR_TOLERANCE && contraction < 0.25; round++) {
         run->precision = FLR_DOUBLE_DOUBLE;
         run->gradient_goal = fmax(smallest * size * FLR_TOLERANCE / 2, blur);
+        run->distance_goal = size * FLR_TOLERANCE * 0.9;
         FLR_TRY(flr_take_round(run));
         double before = *error;
-        *error = (fmax(run->remaining - blur, 0) / smallest + contraction * run->moved) / size;
+        *error = (fmin(fmax(run->remaining - blur, 0) / smallest, run->distance) +
+                  contraction * run->moved) /
+                 size;
         if (run->stop != FLR_STOP_ROUNDING || !(*error < before / 2))
             break;
     }

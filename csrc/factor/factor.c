@@ -128,10 +128,15 @@ flr_status flr_factor_solve(const flr_factorization *self, double ridge, flr_sol
     flr_mark mark = flr_set_mark(context);
     flr_relation *targets = new_targets(self);
     FLR_TRY(context->status);
+    bool saturated = flr_is_saturated(self, ridge) && !count_dependencies(self);
+    for (ptrdiff_t t = 0; saturated && t < model->targets; t++)
+        targets[t].negligible = INFINITY;
     FLR_TRY(ridge > 0 ? flr_solve_ridge(&self->solver, model, ridge, self->dependencies, targets)
                       : flr_regress(&self->solver, targets, model->targets));
     if (count_dependencies(self))
         FLR_TRY(shorten(self, ridge, targets));
+    for (ptrdiff_t t = 0; saturated && t < model->targets; t++)
+        targets[t].square = dd_from(0);
     FLR_TRY(flr_record_targets(context, targets, solution));
     for (ptrdiff_t c = 0; ridge > 0 && c < model->terms; c++)
         flr_finish_penalty(solution, ridge, c, flr_column_exponent(model, &moments->basis, c));

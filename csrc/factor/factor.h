@@ -242,6 +242,11 @@ flr_status flr_factor_moments(flr_context *context, const flr_moments *moments,
                               const flr_design *design, const flr_request *request,
                               flr_precision precision, flr_factorization *factorization);
 
+/* Whether every target is met exactly, as by a square system. */
+static inline bool flr_is_saturated(const flr_factorization *factorization, double ridge) {
+    return ridge == 0 && factorization->triangle.rank == factorization->moments->rows;
+}
+
 /* Fill in what a solution owes to the factor alone. */
 void flr_describe_factor(const flr_factorization *factorization, flr_solution *solution);
 

@@ -179,25 +179,30 @@ static void multiply_matrices(const flr_product *product) {
 
 /* ---- Other operations ---- */
 
-static void transpose_cells(flr_view from, flr_view to, ptrdiff_t rows, ptrdiff_t columns,
-                            const double *gains) {
-    for (ptrdiff_t c = 0; c < columns; c += LANES) {
-        for (ptrdiff_t r = 0; r < rows; r += LANES) {
-            const double *in = flr_view_from(from, LANES, r, c).cells;
-            double *out = flr_view_from(to, LANES, c, r).cells;
-            if (r + LANES > rows || c + LANES > columns) {
-                for (ptrdiff_t j = 0; j < flr_min(LANES, columns - c); j++)
-                    for (ptrdiff_t i = 0; i < flr_min(LANES, rows - r); i++)
-                        out[j * to.row_step + i] =
-                            in[i * from.row_step + j] * (gains ? gains[c + j] : 1);
-                continue;
-            }
-            vec square[LANES], gain = gains ? vec_load(gains + c) : vec_all(1);
-            UNROLL for (int i = 0; i < LANES; i++) square[i] =
-                vec_load(in + i * from.row_step) * gain;
-            vec_transpose(square);
-            UNROLL for (int j = 0; j < LANES; j++) vec_store(out + j * to.row_step, square[j]);
-        }
+FLR_INLINE void transpose_square(const double *in, ptrdiff_t in_step, double *out,
+                                 ptrdiff_t out_step, ptrdiff_t rows, ptrdiff_t columns,
+                                 const double *gains) {
+    vec square[LANES], gain = gains ? vec_load_first(false, gains, columns) : vec_all(1);
+    UNROLL for (int i = 0; i < LANES; i++) square[i] =
+        i < rows ? vec_load_first(false, in + i * in_step, columns) * gain : (vec){0};
+    vec_transpose(square);
+    UNROLL for (int j = 0; j < LANES; j++) {
+        if (j < columns)
+            vec_store_first(out + j * out_step, square[j], rows);
+    }
+}
+
+FLR_INLINE void transpose_cells(flr_view from, flr_view to, ptrdiff_t rows, ptrdiff_t columns,
+                                const double *gains) {
+    for (ptrdiff_t c = 0; c < columns;
+         c += LANES, from.cells += from.panel_step, to.cells += to.band_step) {
+        const double *in = from.cells, *own = gains ? gains + c : NULL;
+        double *out = to.cells;
+        for (ptrdiff_t r = 0; r < rows; r += LANES, in += from.band_step, out += to.panel_step)
+            if (r + LANES <= rows && c + LANES <= columns)
+                transpose_square(in, from.row_step, out, to.row_step, LANES, LANES, own);
+            else
+                transpose_square(in, from.row_step, out, to.row_step, rows - r, columns - c, own);
     }
 }
 

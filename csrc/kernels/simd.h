@@ -108,6 +108,21 @@ FLR_INLINE void vec_store(double *address, vec value) {
     *(unaligned_vec *)address = value;
 }
 
+FLR_INLINE void vec_store_first(double *address, vec value, ptrdiff_t count) {
+    if (count >= LANES) {
+        vec_store(address, value);
+        return;
+    }
+#if defined(__AVX512F__)
+    _mm512_mask_storeu_pd(address, lanes_from(0, count), value);
+#else /* AVX2's masked store is slow on AMD's processors */
+    UNROLL for (int i = 0; i < LANES - 1; i++) {
+        if (i < count)
+            address[i] = value[i];
+    }
+#endif
+}
+
 FLR_INLINE vec vec_all(double value) {
     return value - (vec){0};
 }

@@ -231,6 +231,7 @@ flr_status flr_start_column_projector(const flr_factorization *factorization, fl
     FLR_TRY(context->status);
     from->factorization = factorization;
     self->rules.penalized = shrinks || (!mapped && self->ridge > 0);
+    self->rules.interpolates = !shrinks && flr_is_saturated(factorization, self->ridge);
     self->slabs = &from->slabs;
     FLR_TRY(invert(self, from, penalized.solver.triangle));
     FLR_TRY(find_widths(self, moments));

@@ -149,7 +149,8 @@ static flr_precision first_precision(const flr_design *design, const flr_request
     ptrdiff_t width = flr_width(&design->model);
     ptrdiff_t tiny = polynomial ? FLR_TINY_POLYNOMIAL : FLR_TINY_PRODUCTS;
     bool penalized = request->count > 1 || request->ridges[0] > 0;
-    bool hopeless = design->rows <= design->model.terms || (penalized && polynomial);
+    bool hopeless =
+        design->rows < design->model.terms + design->model.intercept || (penalized && polynomial);
     return design->rows <= tiny / (width * width) || hopeless ? FLR_DOUBLE_DOUBLE : FLR_DOUBLE;
 }
 

@@ -142,14 +142,14 @@ static void multiply_strip(const projection *job, strip *s) {
     if (self->shortfalls)
         kernels->fold_squares(flr_view_below(outputs, s->outputs.rows - self->shortfalls),
                               self->shortfalls, s->count, NULL, facts->shortfall, NULL);
-    if (job->rules.penalized || job->rules.interpolates)
+    if (job->rules.penalized || !self->slabs)
         kernels->fold_squares(flr_view_below(outputs, 1), terms, s->count, NULL, facts->plain,
                               NULL);
     if (job->spectrum)
         return;
-    if (!job->rules.interpolates)
+    if (self->slabs)
         kernels->fold_squares(whitened, self->size, s->count, NULL, facts->explained, NULL);
-    for (ptrdiff_t t = 0; job->rules.interpolates && t < s->count; t++)
+    for (ptrdiff_t t = 0; !self->slabs && t < s->count; t++)
         facts->explained[t] = facts->plain[t] + facts->ridge[t] * facts->shortfall[t];
 }
 
@@ -296,7 +296,7 @@ static flr_status prepare(projection *job, const flr_gram *gram, ptrdiff_t targe
     }
     /* Through the rows, the outputs give the norm of u, which is then not needed for itself. */
     flr_matrix whiten = self->whiten, map = self->map;
-    job->folded = self->rules.interpolates && !job->ridges && targets > FLR_FOLDED_SHARE * map.rows;
+    job->folded = !self->slabs && !job->ridges && targets > FLR_FOLDED_SHARE * map.rows;
     if (job->folded) {
         FLR_TRY(flr_product_of(context, &self->map, &whiten, &map));
         whiten = (flr_matrix){flr_row(&whiten, self->size), 1, whiten.columns, whiten.step};

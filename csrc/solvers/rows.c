@@ -257,7 +257,7 @@ static flr_status solve_share(void *argument, flr_share *share) {
     solution->rank = self->rank - self->terms.model.intercept;
     solution->rows = self->rows;
     solution->dropped = self->dropped;
-    if (self->as_given && self->rank == self->rows && !self->request->held_out)
+    if (self->as_given && self->factored.triangle.rank == self->rows && !self->request->held_out)
         FLR_TRY(flr_project_by_rows(self, share));
     return share->ridges ? FLR_OK : flr_solve_multipliers(self, share, penalty);
 }

@@ -8,10 +8,9 @@
  * coefficients or, through the rows, the multipliers that the shortfalls give. */
 flr_status flr_diagonalize_penalty(flr_projector *self, double **spectrum) {
     flr_context *context = self->context;
-    ptrdiff_t size = self->size,
-              count = self->rules.interpolates ? self->shortfalls : self->design->model.terms;
-    const double *penalized =
-        flr_row(&self->map, self->rules.interpolates ? self->map.rows - count : 1);
+    bool by_rows = !self->slabs;
+    ptrdiff_t size = self->size, count = by_rows ? self->shortfalls : self->design->model.terms;
+    const double *penalized = flr_row(&self->map, by_rows ? self->map.rows - count : 1);
     double *values = *spectrum = FLR_TAKE(context, double, size),
            root_scale = self->solution->basis.root_scale;
     flr_matrix rotation = flr_zero_matrix(context, size + 1, size + 1), whiten = self->whiten,
