@@ -434,29 +434,43 @@ flr_status flr_descend(flr_context *context, const flr_design *design,
 enum { FLR_SWAMPED_RANK = -1 };
 
 /* Arrays of the caller, with one entry per fit. A fit with no rows is NaN, of rank zero. One that
- * flr_fit would refuse as swamped is NaN too, with the rank above. */
+ * flr_fit would refuse as swamped is NaN too, with the rank above. Groups may do without
+ * `stderrs`, and then get only theta and their rows, and a rank that tells only of swamping. */
 typedef struct {
     double *theta, *stderrs; /* targets x (1 + terms), intercept first */
     double *origin;          /* features */
     double *local;           /* theta for the features less the origin, where terms do not cancel */
     double *r2;              /* targets */
     int64_t *rank, *rows;
-    double condition_limit;
+    double condition_limit;    /* no less than the 2e4 or so that a float64 factor reaches */
     ptrdiff_t ill_conditioned; /* counts the fits of full rank whose condition is above the limit */
+    ptrdiff_t least_rows;      /* a window with fewer present has no fit */
+    bool overflowed;           /* some theta is infinite */
 } flr_fits;
 
-/* Group g has the rows from starts[g] up to starts[g + 1]. The design must have no bad cells,
- * and use all its targets. */
+/* Sort `count` rows by their codes, and otherwise keep them as `given` has them, or else in turn.
+ * `places` starts as the place of each code's first row. */
+void flr_sort_by_code(const int64_t *codes, const int64_t *given, ptrdiff_t count, int64_t *places,
+                      int64_t *order);
+
+/* Group g has the rows from starts[g] up to starts[g + 1]. The design must use all its
+ * targets. Refuses bad cells. */
 flr_status flr_fit_groups(flr_context *context, const flr_design *design, const int64_t *starts,
                           ptrdiff_t count, double ridge, flr_fits *fits);
 
-/* A window has no fit until it spans `least_span` positions, of which `least_rows` are present. */
+/* A row's window reaches back over `length` positions. Given `ticks` or `times`, one for each row
+ * in the design's order and never falling within a series, it holds the rows in (t - length, t] or
+ * (t - span, t] instead. It has no fit unless it spans `least_span` positions. */
 typedef struct {
-    ptrdiff_t length, least_span, least_rows;
+    uint64_t length;
+    ptrdiff_t least_span;
+    const int64_t *ticks;
+    const double *times;
+    double span;
 } flr_window;
 
 /* The same for series, with a fit per row, in the blocks' order: that of the window of its series
- * that ends there. */
+ * that ends there. The design must have no bad cells. */
 flr_status flr_fit_windows(flr_context *context, const flr_design *design, const int64_t *starts,
                            ptrdiff_t series, flr_window window, double ridge, flr_fits *fits);
 

@@ -63,10 +63,11 @@ enum {
     FLR_MOST_FIXED_STEPS = 1000000,
     /* Up to this width, a vector of small problems stays in the first two levels of cache. */
     FLR_WIDEST_IN_LANES = 40,
-    /* A longer group spends its time on the sums, which a lane that fails would have wasted. */
+    /* A longer group spends its time on the sums, which a lane that fails would have wasted. A
+     * longer window that is hard is quicker by merging moments than from its own rows. */
     FLR_LONGEST_IN_LANES = 500,
-    /* Up to this many rows, fitting a hard window afresh is quicker than merging moments. */
-    FLR_SHORT_WINDOW = 512,
+    /* Fewer windows than this are quicker from their own rows than from a core and running sums. */
+    FLR_LEAST_RUN = 24,
 };
 
 /* ---- Precision ---- */
@@ -251,6 +252,12 @@ enum {
     FLR_CHUNK_LAYERS = 8,
     /* The mean of this many rows centres a target to within half its deviation. */
     FLR_SAMPLED_ROWS = 4,
+    /* Packed cells that wait for the lanes stay in the second-level cache. */
+    FLR_LANE_CELLS = 1 << 15,
+    /* Among so many groups, most find others of their length to share a vector with. */
+    FLR_GROUPS_A_TASK = 256,
+    /* A task of fewer windows would cut too many of their runs short. */
+    FLR_LEAST_WINDOWS = 512,
     /* Enough parts to share among 64 cores without waiting long for the last. */
     FLR_MOST_PARTS = 512,
 

@@ -4,36 +4,70 @@
 
 #include "solvers/solvers.h"
 
+/* Some problems over the rows of one design. Neither end of their rows ever falls. */
+typedef struct {
+    ptrdiff_t count;
+    flr_range *rows;
+    int64_t *indexes; /* of their fits */
+    bool *solved;
+} flr_problems;
+
+flr_problems flr_take_problems(flr_context *context, ptrdiff_t count);
+
+static inline flr_problems flr_some_problems(flr_problems all, ptrdiff_t first, ptrdiff_t end) {
+    return (flr_problems){end - first, all.rows + first, all.indexes + first, all.solved + first};
+}
+
+static inline bool flr_are_solved(flr_problems problems) {
+    return !memchr(problems.solved, false, (size_t)problems.count);
+}
+
+static inline ptrdiff_t flr_length(flr_range range) {
+    return range.end - range.begin;
+}
+
+/* ---- fits.c ---- */
+
 /* Write the outcome of a solve as fit `index`. Rows that give no solution give NaN, and no failure.
  * The design may have a range of the targets, once those before it are stored. */
 flr_status flr_store_fit(flr_context *context, const flr_design *design, flr_status outcome,
                          const flr_solution *solution, double ridge, flr_fits *fits,
                          ptrdiff_t index);
 
-/* ---- lanes.c: small problems wait until each lane of a vector has one ---- */
+/* With all the targets that the design's blocks hold. */
+void flr_copy_fit(const flr_design *design, const flr_fits *fits, ptrdiff_t from, ptrdiff_t to);
 
-typedef struct {
-    const flr_kernels *kernels;
-    flr_fits *fits;
-    flr_lanes lanes;
-    ptrdiff_t count;
-    struct {
-        ptrdiff_t index;
-        bool *solved;
-    } waiting[FLR_MOST_LANES];
-} flr_queue;
+/* ---- lanes.c: small problems, a vector of them at a time ---- */
 
 static inline bool flr_suits_lanes(const flr_design *design) {
     const flr_model *model = &design->model;
     return !flr_is_polynomial(model) && flr_width(model) <= FLR_WIDEST_IN_LANES &&
-           model->features + model->targets == design->variables;
+           model->features + model->targets == design->variables && !design->roots.hi;
 }
 
-flr_status flr_start_queue(flr_context *context, const flr_design *design,
-                           const flr_request *request, flr_fits *fits, flr_queue *queue);
+/* With scratch memory for problems of up to so many rows. */
+flr_lanes flr_start_lanes(flr_context *context, const flr_design *design,
+                          const flr_request *request, const flr_fits *fits, ptrdiff_t rows);
 
-/* By the next flush, `solved` says whether fit `index` was stored from these float64 moments. */
-void flr_enqueue(flr_queue *queue, const flr_moments *moments, ptrdiff_t index, bool *solved);
-void flr_flush(flr_queue *queue);
+/* Fit from their rows those that are short and not yet solved, and mark the ones that a lane serves
+ * for. The fits of the others may then hold anything. */
+flr_status flr_fit_in_lanes(flr_context *context, const flr_design *design,
+                            const flr_request *request, const flr_fits *fits,
+                            flr_problems problems);
+
+/* ---- running.c ---- */
+
+/* Solve by running sums what windows they serve for, and mark them. `core` has the rows that all of
+ * them share. With `in_lanes` they go to the lanes, and otherwise to the general solver. */
+flr_status flr_fit_by_running_sums(flr_context *context, const flr_design *design,
+                                   const flr_request *request, flr_fits *fits, flr_problems windows,
+                                   const flr_moments *core, bool in_lanes);
+
+/* Whether they lie close enough together for that. */
+bool flr_can_run_sums(const flr_model *model, flr_problems windows);
+
+static inline flr_range flr_core_of(flr_problems windows) {
+    return (flr_range){windows.rows[windows.count - 1].begin, windows.rows->end};
+}
 
 #endif

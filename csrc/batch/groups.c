@@ -18,29 +18,6 @@ static bool is_time_to_poll(const flr_design *rows, ptrdiff_t group) {
     return group % 64 == 63 || rows->rows * flr_width(&rows->model) > 4096;
 }
 
-/* Mark the small groups that a lane serves for. */
-static flr_status fit_in_lanes(flr_context *context, const groups_job *job, flr_range groups,
-                               bool *solved) {
-    flr_queue queue;
-    FLR_TRY(flr_start_queue(context, job->design, &job->request, job->fits, &queue));
-    flr_mark mark = flr_set_mark(context);
-    for (ptrdiff_t g = groups.begin; g < groups.end; g++) {
-        flr_design rows = rows_of(job, g);
-        if (rows.rows <= rows.model.terms + rows.model.intercept ||
-            rows.rows > FLR_LONGEST_IN_LANES)
-            continue;
-        flr_moments moments;
-        flr_status status = flr_take_moments(context, &rows, FLR_DOUBLE, &moments);
-        if (status == FLR_OK)
-            flr_enqueue(&queue, &moments, g, &solved[g - groups.begin]);
-        flr_release(context, mark);
-        if (context->status || (is_time_to_poll(&rows, g) && flr_stopped(context, 0)))
-            return context->status;
-    }
-    flr_flush(&queue);
-    return FLR_OK;
-}
-
 static flr_status fit_group(flr_context *context, const groups_job *job, ptrdiff_t group) {
     flr_mark mark = flr_set_mark(context);
     flr_design rows = rows_of(job, group);
@@ -55,13 +32,30 @@ static flr_status fit_group(flr_context *context, const groups_job *job, ptrdiff
 
 static flr_status fit_small_groups(flr_context *context, void *argument, ptrdiff_t task) {
     const groups_job *job = argument;
-    flr_range groups = {task * job->per_task, flr_min((task + 1) * job->per_task, job->count)};
-    bool *solved = FLR_ZEROS(context, bool, job->per_task);
+    ptrdiff_t first = task * job->per_task;
+    flr_problems groups = flr_take_problems(context, flr_min(job->per_task, job->count - first));
     FLR_TRY(context->status);
+    for (ptrdiff_t i = 0; i < groups.count; i++) {
+        groups.rows[i] = (flr_range){job->starts[first + i], job->starts[first + i + 1]};
+        groups.indexes[i] = first + i;
+    }
     if (flr_suits_lanes(job->design))
-        FLR_TRY(fit_in_lanes(context, job, groups, solved));
-    for (ptrdiff_t g = groups.begin; g < groups.end; g++)
-        if (!solved[g - groups.begin] && rows_of(job, g).rows <= job->large_rows)
+        FLR_TRY(flr_fit_in_lanes(context, job->design, &job->request, job->fits, groups));
+    for (ptrdiff_t i = 0; i < groups.count; i++)
+        if (!groups.solved[i] && flr_length(groups.rows[i]) <= job->large_rows)
+            FLR_TRY(fit_group(context, job, first + i));
+    return FLR_OK;
+}
+
+static flr_status fit_all(flr_context *context, groups_job *job) {
+    const flr_design *design = job->design;
+    double cycles = (flr_suits_lanes(design) ? 300 : 1e4) * (double)job->count +
+                    (double)design->rows * (double)flr_width(&design->model);
+    ptrdiff_t tasks = flr_ceil_div(job->count, job->per_task);
+    FLR_TRY(
+        flr_for_each(context, tasks, flr_workers(context, tasks, cycles), fit_small_groups, job));
+    for (ptrdiff_t g = 0; design->rows > job->large_rows && g < job->count; g++)
+        if (job->starts[g + 1] - job->starts[g] > job->large_rows)
             FLR_TRY(fit_group(context, job, g));
     return FLR_OK;
 }
@@ -69,23 +63,28 @@ static flr_status fit_small_groups(flr_context *context, void *argument, ptrdiff
 flr_status flr_fit_groups(flr_context *context, const flr_design *design, const int64_t *starts,
                           ptrdiff_t count, double ridge, flr_fits *fits) {
     ptrdiff_t width = flr_width(&design->model);
-    /* Short groups come in whole vectors. */
-    ptrdiff_t least = flr_suits_lanes(design) && design->rows <= count * FLR_LONGEST_IN_LANES
-                          ? FLR_MOST_LANES
-                          : 1;
-    groups_job job = {design,
-                      starts,
-                      count,
-                      flr_round_up(flr_max(1, flr_ceil_div(count, FLR_MOST_PARTS)), least),
-                      flr_max(design->rows / 64, 20000000 / (width * width)),
-                      {&ridge, 1, FLR_TOLERANCE, .lean = true},
-                      fits};
-    double cycles = 1e4 * (double)count + (double)design->rows * (double)width;
-    ptrdiff_t tasks = flr_ceil_div(count, job.per_task);
-    FLR_TRY(
-        flr_for_each(context, tasks, flr_workers(context, tasks, cycles), fit_small_groups, &job));
-    for (ptrdiff_t g = 0; g < count; g++)
-        if (rows_of(&job, g).rows > job.large_rows)
-            FLR_TRY(fit_group(context, &job, g));
-    return FLR_OK;
+    ptrdiff_t per_task = flr_max(1, flr_ceil_div(count, FLR_MOST_PARTS));
+    if (flr_suits_lanes(design) && design->rows <= count * FLR_LONGEST_IN_LANES)
+        per_task = flr_round_up(
+            flr_max(per_task, flr_min(FLR_GROUPS_A_TASK, count / FLR_MOST_LANES)), FLR_MOST_LANES);
+    flr_request request = {&ridge, 1, FLR_TOLERANCE, .lean = true,
+                           .coefficients_only = !fits->stderrs};
+    flr_status status =
+        fit_all(context, &(groups_job){design, starts, count, per_task,
+                                       flr_max(design->rows / 64, 20000000 / (width * width)),
+                                       request, fits});
+    if (status != FLR_MISSING && status != FLR_INFINITE && status != FLR_NEGATIVE_WEIGHT)
+        return status;
+    context->status = FLR_OK;
+    flr_design as_stored = *design; /* so that the fault is the first of all */
+    as_stored.order = NULL;
+    return flr_find_fault(context, &as_stored);
+}
+
+void flr_sort_by_code(const int64_t *codes, const int64_t *given, ptrdiff_t count, int64_t *places,
+                      int64_t *order) {
+    for (ptrdiff_t i = 0; i < count; i++) {
+        int64_t row = given ? given[i] : i;
+        order[places[codes[row]]++] = row;
+    }
 }

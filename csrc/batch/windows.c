@@ -1,213 +1,156 @@
 /* A fit per window. No row is ever subtracted, so none outside a window leaves a trace in it.
  *
- * The windows that end in a short run of rows share a core of rows. Each is the core plus a suffix
- * of the rows before it and a prefix of those after, which running float64 sums give in the core's
- * basis. Where the solver will not vouch for such sums, the run is halved, and each half merges
- * more rows into its double-double core, down to single windows. */
+ * Windows are taken in runs that share a core of rows, and go to running sums first. Short ones
+ * that those do not serve are fitted from their own rows. For long ones the run is halved, and each
+ * half merges more rows into its double-double core, down to single windows. */
 #include "batch.h"
 
 enum { LEAST_TASKS = 32 };
 
-/* A task: the windows of one series that end in some of its rows. */
+/* A task: the windows that end in some of the rows. */
 typedef struct {
     flr_context *context;
-    flr_design series;
-    flr_window window;
+    const flr_design *design;
     const flr_request *request;
     flr_fits *fits;
-    flr_queue *queue; /* NULL if the model does not suit lanes */
 } roller;
 
-static ptrdiff_t start_of(const roller *self, ptrdiff_t end) {
-    return flr_max(0, end + 1 - self->window.length);
+static flr_design rows_of(const roller *self, flr_range rows) {
+    return flr_row_range(self->design, rows.begin, flr_length(rows));
 }
 
-/* The rows that all the windows with these ends contain. */
-static flr_range core_of(const roller *self, flr_range ends) {
-    return (flr_range){start_of(self, ends.end - 1), ends.begin + 1};
-}
-
-static ptrdiff_t index_of(const roller *self, ptrdiff_t end) {
-    ptrdiff_t row = self->series.first_row + end;
-    return self->series.order ? (ptrdiff_t)self->series.order[row] : row;
-}
-
-static flr_status store(const roller *self, ptrdiff_t end, flr_status outcome,
-                        const flr_solution *solution) {
-    if (outcome == FLR_OK && solution->rows < self->window.least_rows)
-        outcome = FLR_NO_ROWS;
-    return flr_store_fit(self->context, &self->series, outcome, solution, self->request->ridges[0],
-                         self->fits, index_of(self, end));
-}
-
-/* Merge some rows into `moments`, which may have none. */
-static flr_status add_rows(const roller *self, ptrdiff_t begin, ptrdiff_t end,
-                           flr_moments *moments) {
-    flr_design rows = flr_row_range(&self->series, begin, end - begin);
-    flr_moments added, before = *moments;
-    flr_status status =
-        end > begin ? flr_mergeable_moments(self->context, &rows, &added) : FLR_NO_ROWS;
-    if (status)
-        return status == FLR_NO_ROWS ? FLR_OK : status;
-    *moments = added;
-    return before.rows ? flr_merge(self->context, &before, &added, moments) : FLR_OK;
-}
-
-/* ---- By running sums ---- */
-
-/* sums = previous + z z', for row r of the reader's block. Returns whether the row is present. */
-static bool add_row(const flr_reader *reader, ptrdiff_t r, const double *previous, double *sums,
-                    double *z) {
-    const flr_packed *packed = &reader->packed;
-    ptrdiff_t width = packed->columns, lanes = reader->kernels->lanes;
-    const double *panel = packed->cells.hi + r * lanes;
-    for (ptrdiff_t c = 0; c < width; panel += packed->panel_step)
-        for (ptrdiff_t lane = 0; lane < lanes && c < width; lane++)
-            z[c++] = panel[lane];
-    for (ptrdiff_t i = 0; i < width; i++)
-        for (ptrdiff_t j = 0; j <= i; j++)
-            sums[i * width + j] = previous[i * width + j] + z[i] * z[j];
-    return z[width - 1] != 0;
-}
-
-static void read_rows(flr_reader *reader, ptrdiff_t begin, ptrdiff_t end) {
-    flr_turn_to(reader, begin, end - begin);
-    if (end > begin)
-        flr_pack_rows(reader, begin, 0, flr_width(&reader->packer.design->model));
-}
-
-static flr_status solve_sums(const roller *self, ptrdiff_t end, const flr_moments *window,
-                             bool *solved) {
-    flr_mark mark = flr_set_mark(self->context);
-    flr_solution solution;
-    flr_status status = flr_suits_basis(window)
-                            ? flr_solve_moments(self->context, window, self->request, &solution)
-                            : FLR_NEEDS_PRECISION;
-    *solved = status != FLR_NEEDS_PRECISION;
-    if (*solved)
-        FLR_TRY(store(self, end, status, &solution));
-    flr_release(self->context, mark);
-    return FLR_OK;
-}
-
-/* Solve the windows that float64 sums serve for, and mark them. Without a queue, each that is not
- * yet marked goes to the general solver. */
-static flr_status run_sums(const roller *self, flr_range ends, const flr_moments *core,
-                           flr_queue *queue, bool *solved) {
-    flr_context *context = self->context;
-    flr_mark mark = flr_set_mark(context);
-    ptrdiff_t width = core->gram.size, cells = width * width, first = start_of(self, ends.begin);
-    flr_range shared = core_of(self, ends);
-    ptrdiff_t before = shared.begin - first;
-    flr_reader *reader = flr_open_readers(context, &self->series, &core->basis, 1,
-                                          ends.end - ends.begin, width, FLR_DOUBLE)
-                             .each;
-    double *suffixes = FLR_ZEROS(context, double, (before + 1) * cells);
-    ptrdiff_t *suffix_rows = FLR_ZEROS(context, ptrdiff_t, before + 1);
-    double *prefix = FLR_ZEROS(context, double, 2 * cells + width);
-    FLR_TRY(context->status);
-    double *sums = prefix + cells, *z = sums + cells;
-
-    for (ptrdiff_t i = 0; i < width; i++)
-        for (ptrdiff_t j = 0; j <= i; j++)
-            suffixes[before * cells + i * width + j] = dd_cell(&core->gram, i, j).hi;
-    read_rows(reader, first, shared.begin);
-    for (ptrdiff_t r = before; r--;)
-        suffix_rows[r] = suffix_rows[r + 1] +
-                         add_row(reader, r, suffixes + (r + 1) * cells, suffixes + r * cells, z);
-
-    read_rows(reader, shared.end, ends.end);
-    flr_moments window = *core;
-    window.gram = (flr_gram){{sums, NULL}, width, width, FLR_DOUBLE, FLR_RUNNING_NOISE};
-    for (ptrdiff_t end = ends.begin, rows = core->rows; end < ends.end; end++) {
-        if (end >= shared.end)
-            rows += add_row(reader, end - shared.end, prefix, prefix, z);
-        ptrdiff_t r = start_of(self, end) - first;
-        for (ptrdiff_t cell = 0; cell < cells; cell++)
-            sums[cell] = suffixes[r * cells + cell] + prefix[cell];
-        window.rows = rows + suffix_rows[r];
-        bool *own = &solved[end - ends.begin];
-        if (queue && window.rows >= self->window.least_rows)
-            flr_enqueue(queue, &window, index_of(self, end), own);
-        else if (!queue && !*own)
-            FLR_TRY(solve_sums(self, end, &window, own));
-    }
-    if (queue)
-        flr_flush(queue);
-    flr_release(context, mark);
-    return FLR_OK;
-}
-
-/* ---- By halving ---- */
-
-static ptrdiff_t longest_run(const flr_model *model) {
-    ptrdiff_t width = flr_width(model);
-    return flr_max(1, flr_min(FLR_MOST_ROWS, FLR_RUN_BYTES / 8 / (width * width)));
-}
-
-static flr_status solve_window(const roller *self, ptrdiff_t end, const flr_moments *moments) {
-    ptrdiff_t start = start_of(self, end);
-    flr_design rows = flr_row_range(&self->series, start, end + 1 - start);
+/* From the window's own rows, unless its moments are given. */
+static flr_status solve_window(const roller *self, flr_problems window,
+                               const flr_moments *moments) {
+    flr_design rows = rows_of(self, *window.rows);
     flr_mark mark = flr_set_mark(self->context);
     flr_solution solution;
     flr_status outcome = !moments ? flr_fit(self->context, &rows, self->request, &solution)
                          : moments->rows
                              ? flr_solve_moments(self->context, moments, self->request, &solution)
                              : FLR_NO_ROWS;
-    FLR_TRY(store(self, end, outcome, &solution));
+    FLR_TRY(flr_store_fit(self->context, self->design, outcome, &solution, self->request->ridges[0],
+                          self->fits, *window.indexes));
+    *window.solved = true;
     flr_release(self->context, mark);
     return FLR_OK;
 }
 
-/* Each from its own rows, unless `solved` marks it. */
-static flr_status fit_afresh(const roller *self, flr_range ends, const bool *solved) {
-    for (ptrdiff_t end = ends.begin; end < ends.end && !flr_stopped(self->context, 0); end++)
-        if (!solved || !solved[end - ends.begin])
-            FLR_TRY(solve_window(self, end, NULL));
-    return self->context->status;
+static flr_status run_sums(const roller *self, flr_problems run, const flr_moments *core,
+                           bool in_lanes) {
+    bool possible = in_lanes ? flr_suits_lanes(self->design) : !flr_is_polynomial(&core->model);
+    if (!possible || !core->rows || flr_are_solved(run))
+        return FLR_OK;
+    return flr_fit_by_running_sums(self->context, self->design, self->request, self->fits, run,
+                                   core, in_lanes);
 }
 
-/* Solve the windows with these ends, given the moments of `known` rows within their core. `solved`
- * marks those that running sums have served, once they have been tried. */
-static flr_status roll(const roller *self, flr_range ends, flr_moments core, flr_range known,
-                       bool *solved) {
-    flr_context *context = self->context;
-    ptrdiff_t count = ends.end - ends.begin;
-    if (solved && !memchr(solved, false, (size_t)count))
-        return FLR_OK;
-    if (flr_stopped(context, 0))
-        return context->status;
-    ptrdiff_t longest = flr_min(self->window.length, ends.end);
-    if (longest < self->series.model.terms) /* so few rows are less work than their gram */
-        return fit_afresh(self, ends, solved);
-    flr_mark mark = flr_set_mark(context);
-    flr_range shared = core_of(self, ends);
-    FLR_TRY(add_rows(self, shared.begin, known.begin, &core));
-    FLR_TRY(add_rows(self, known.end, shared.end, &core));
+/* ---- Long windows ---- */
 
-    bool marks[FLR_MOST_ROWS] = {false};
-    if (!solved && count <= longest_run(&self->series.model) && (core.rows || count == 1)) {
-        solved = marks;
-        if (core.rows && self->queue)
-            FLR_TRY(run_sums(self, ends, &core, self->queue, solved));
-        if (core.rows && !flr_is_polynomial(&core.model) && memchr(solved, false, (size_t)count))
-            FLR_TRY(run_sums(self, ends, &core, NULL, solved));
+/* Merge some rows into `moments`, which may have none. */
+static flr_status add_rows(const roller *self, flr_range range, flr_moments *moments) {
+    flr_design rows = rows_of(self, range);
+    flr_moments added, before = *moments;
+    flr_status status =
+        rows.rows ? flr_mergeable_moments(self->context, &rows, &added) : FLR_NO_ROWS;
+    if (status)
+        return status == FLR_NO_ROWS ? FLR_OK : status;
+    *moments = added;
+    return before.rows ? flr_merge(self->context, &before, &added, moments) : FLR_OK;
+}
+
+/* Solve a run, given the moments of `known` rows within its core. With `tried`, running sums have
+ * had their turn. */
+static flr_status halve(const roller *self, flr_problems run, flr_moments core, flr_range known,
+                        bool tried) {
+    flr_context *context = self->context;
+    if (flr_stopped(context, 0) || flr_are_solved(run))
+        return context->status;
+    flr_mark mark = flr_set_mark(context);
+    flr_range shared = flr_core_of(run);
+    FLR_TRY(add_rows(self, (flr_range){shared.begin, known.begin}, &core));
+    FLR_TRY(add_rows(self, (flr_range){known.end, shared.end}, &core));
+    if (!tried && core.rows && flr_can_run_sums(&core.model, run)) {
+        tried = true;
+        FLR_TRY(run_sums(self, run, &core, true));
+        FLR_TRY(run_sums(self, run, &core, false));
     }
-    if (solved && longest <= FLR_SHORT_WINDOW) {
-        FLR_TRY(fit_afresh(self, ends, solved));
-    } else if (solved && count == 1) {
-        FLR_TRY(*solved ? FLR_OK : solve_window(self, ends.begin, &core));
-    } else {
-        ptrdiff_t middle = ends.begin + count / 2;
-        FLR_TRY(roll(self, (flr_range){ends.begin, middle}, core, shared, solved));
-        FLR_TRY(roll(self, (flr_range){middle, ends.end}, core, shared,
-                     solved ? solved + count / 2 : NULL));
+    if (run.count > 1) {
+        FLR_TRY(halve(self, flr_some_problems(run, 0, run.count / 2), core, shared, tried));
+        FLR_TRY(halve(self, flr_some_problems(run, run.count / 2, run.count), core, shared, tried));
+    } else if (!*run.solved) {
+        FLR_TRY(solve_window(self, run, &core));
     }
     flr_release(context, mark);
     return FLR_OK;
 }
 
-/* ---- Sharing the windows out ---- */
+/* ---- Runs ---- */
+
+/* For a run of short windows, float64 sums of the core are as good as the running ones. */
+static flr_status try_short_run(const roller *self, flr_problems run) {
+    flr_mark mark = flr_set_mark(self->context);
+    flr_design shared = rows_of(self, flr_core_of(run));
+    flr_moments core;
+    flr_status status = flr_take_moments(self->context, &shared, FLR_DOUBLE, &core);
+    status = status ? status : run_sums(self, run, &core, flr_suits_lanes(self->design));
+    flr_release(self->context, mark);
+    return status == FLR_NO_ROWS ? FLR_OK : status;
+}
+
+/* A quarter of each window is left for the core, so that its centre is typical of the rest. */
+static bool shares_enough(flr_problems run) {
+    ptrdiff_t longer = flr_max(flr_length(*run.rows), flr_length(run.rows[run.count - 1]));
+    return 4 * flr_length(flr_core_of(run)) >= longer;
+}
+
+/* So few rows are less work than a long window's merges, or than their gram. */
+static bool is_short(const roller *self, flr_range rows) {
+    return flr_length(rows) <= FLR_LONGEST_IN_LANES || flr_length(rows) < self->design->model.terms;
+}
+
+static bool make_a_run(const roller *self, flr_problems windows) {
+    bool short_ones = is_short(self, *windows.rows);
+    return is_short(self, windows.rows[windows.count - 1]) == short_ones &&
+           shares_enough(windows) &&
+           (!short_ones || flr_can_run_sums(&self->design->model, windows));
+}
+
+static flr_problems first_run(const roller *self, flr_problems windows) {
+    ptrdiff_t count = 1;
+    for (ptrdiff_t stride = 1; stride;) {
+        bool fits = count + stride <= windows.count &&
+                    make_a_run(self, flr_some_problems(windows, 0, count + stride));
+        count += fits * stride;
+        stride = fits && stride == count / 2 ? count : stride / 2;
+    }
+    return flr_some_problems(windows, 0, count);
+}
+
+static flr_status roll(const roller *self, flr_problems windows) {
+    const flr_model *model = &self->design->model;
+    bool in_lanes = flr_suits_lanes(self->design);
+    for (flr_problems rest = windows, run; rest.count;
+         rest = flr_some_problems(rest, run.count, rest.count)) {
+        run = first_run(self, rest);
+        flr_range core = flr_core_of(run), last = run.rows[run.count - 1];
+        if (!is_short(self, last))
+            FLR_TRY(halve(self, run, (flr_moments){0}, (flr_range){core.end, core.end}, false));
+        else if (run.count >= (in_lanes ? FLR_LEAST_RUN : 2) && flr_length(last) > model->terms &&
+                 !flr_is_polynomial(model))
+            FLR_TRY(try_short_run(self, run));
+        if (flr_stopped(self->context, 0))
+            return self->context->status;
+    }
+    if (in_lanes)
+        FLR_TRY(flr_fit_in_lanes(self->context, self->design, self->request, self->fits, windows));
+    for (ptrdiff_t w = 0; w < windows.count; w++)
+        if (!windows.solved[w] && !flr_stopped(self->context, 0))
+            FLR_TRY(solve_window(self, flr_some_problems(windows, w, w + 1), NULL));
+    return self->context->status;
+}
+
+/* ---- Finding the windows ---- */
 
 typedef struct {
     const flr_design *design;
@@ -218,54 +161,113 @@ typedef struct {
     flr_fits *fits;
 } windows_job;
 
-static flr_status roll_series(const roller *self, flr_range ends) {
-    for (; ends.begin < flr_min(ends.end, self->window.least_span - 1); ends.begin++)
-        FLR_TRY(store(self, ends.begin, FLR_NO_ROWS, NULL));
-    /* A quarter of a window is left for the core, so that its centre is typical of the rest. */
-    ptrdiff_t run = self->window.length - self->window.length / 4;
-    for (ptrdiff_t end = ends.begin; end < ends.end; end += run) {
-        flr_range none = {end + 1, end + 1};
-        FLR_TRY(roll(self, (flr_range){end, flr_min(end + run, ends.end)}, (flr_moments){0}, none,
-                     NULL));
+static bool reaches(const flr_window *window, ptrdiff_t row, ptrdiff_t earlier) {
+    if (window->ticks) /* the difference may not fit a signed integer */
+        return (uint64_t)window->ticks[row] - (uint64_t)window->ticks[earlier] < window->length;
+    if (window->times) /* a span may be lost in the rounding of a large time */
+        return window->times[earlier] > window->times[row] - window->span ||
+               window->times[earlier] == window->times[row];
+    return (uint64_t)(row - earlier) < window->length;
+}
+
+static bool is_tied(const flr_window *window, ptrdiff_t row, ptrdiff_t other) {
+    return window->ticks ? window->ticks[row] == window->ticks[other]
+                         : window->times && window->times[row] == window->times[other];
+}
+
+/* The first row of a row's window, which is `first` or later, and most often close to that. */
+static ptrdiff_t start_of(const flr_window *window, ptrdiff_t row, ptrdiff_t first) {
+    for (ptrdiff_t stride = 1; !reaches(window, row, first);) {
+        bool far = first + stride < row && !reaches(window, row, first + stride);
+        first += far ? stride : 1;
+        stride = far ? 2 * stride : 1;
+    }
+    return first;
+}
+
+static int64_t index_of(const flr_design *design, ptrdiff_t row) {
+    return design->order ? design->order[design->first_row + row] : design->first_row + row;
+}
+
+static ptrdiff_t series_of(const windows_job *job, ptrdiff_t row) {
+    ptrdiff_t series = 0;
+    for (ptrdiff_t beyond = job->series; beyond - series > 1;) {
+        ptrdiff_t middle = (series + beyond) / 2;
+        *(job->starts[middle] <= row ? &series : &beyond) = middle;
+    }
+    return series;
+}
+
+/* List the windows that end in these rows. Tied rows have one window, which ends in the last. */
+static void find_windows(const windows_job *job, flr_range ends, flr_problems *windows) {
+    const int64_t *series = job->starts + series_of(job, ends.begin);
+    windows->count = 0;
+    for (ptrdiff_t row = ends.begin, first = 0; row < ends.end; row++) {
+        while (row >= series[1])
+            series++;
+        if (row + 1 < series[1] && is_tied(&job->window, row, row + 1))
+            continue;
+        first = start_of(&job->window, row, flr_max(first, *series));
+        windows->rows[windows->count] = (flr_range){first, row + 1};
+        windows->solved[windows->count] = row + 1 - first < job->window.least_span;
+        windows->indexes[windows->count++] = index_of(job->design, row);
+    }
+}
+
+/* Clear the fits that were skipped, or that a lane made of too few rows, and give tied rows theirs.
+ */
+static flr_status finish(flr_context *context, const windows_job *job, flr_problems windows) {
+    const flr_design *design = job->design;
+    flr_design all =
+        flr_target_range(design, -design->first_target, design->variables - design->model.features);
+    for (ptrdiff_t w = 0; w < windows.count; w++) {
+        flr_range rows = windows.rows[w];
+        int64_t index = windows.indexes[w];
+        if (flr_length(rows) < job->window.least_span ||
+            (job->fits->rows[index] && job->fits->rows[index] < job->fits->least_rows))
+            FLR_TRY(flr_store_fit(context, &all, FLR_NO_ROWS, NULL, 0, job->fits, index));
+        for (ptrdiff_t row = rows.end - 2;
+             row >= rows.begin && is_tied(&job->window, row, rows.end - 1); row--)
+            flr_copy_fit(design, job->fits, index, index_of(design, row));
     }
     return FLR_OK;
 }
 
 static flr_status roll_task(flr_context *context, void *argument, ptrdiff_t task) {
     const windows_job *job = argument;
-    ptrdiff_t begin = task * job->task_rows, end = begin + job->task_rows, s = 0;
-    for (ptrdiff_t beyond = job->series; beyond - s > 1;) {
-        ptrdiff_t middle = (s + beyond) / 2;
-        *(job->starts[middle] <= begin ? &s : &beyond) = middle;
+    const flr_design *design = job->design;
+    flr_range ends = {task * job->task_rows, flr_min((task + 1) * job->task_rows, design->rows)};
+    flr_problems windows = flr_take_problems(context, flr_length(ends));
+    FLR_TRY(context->status);
+    find_windows(job, ends, &windows);
+    roller self = {context, design, &job->request, job->fits};
+    for (ptrdiff_t first = 0, end = 0; first < windows.count; first = end + 1) {
+        for (end = first; end < windows.count && !windows.solved[end];)
+            end++;
+        if (first < end)
+            FLR_TRY(roll(&self, flr_some_problems(windows, first, end)));
     }
-    flr_queue room, *queue = flr_suits_lanes(job->design) ? &room : NULL;
-    if (queue)
-        FLR_TRY(flr_start_queue(context, job->design, &job->request, job->fits, queue));
-    for (; s < job->series && job->starts[s] < end; s++) {
-        ptrdiff_t start = job->starts[s], rows = job->starts[s + 1] - start;
-        roller self = {context,     flr_row_range(job->design, start, rows),
-                       job->window, &job->request,
-                       job->fits,   queue};
-        FLR_TRY(
-            roll_series(&self, (flr_range){flr_max(0, begin - start), flr_min(rows, end - start)}));
-    }
-    return FLR_OK;
+    bool last_turn =
+        design->first_target + design->model.targets + design->model.features == design->variables;
+    return last_turn ? finish(context, job, windows) : FLR_OK;
 }
 
 flr_status flr_fit_windows(flr_context *context, const flr_design *design, const int64_t *starts,
                            ptrdiff_t series, flr_window window, double ridge, flr_fits *fits) {
-    /* Each task reads one whole window before its first result, so tasks grow with the window. */
-    ptrdiff_t task_rows =
-        flr_max(design->rows / FLR_MOST_PARTS,
-                flr_max(FLR_MOST_ROWS, flr_min(window.length, design->rows) / LEAST_TASKS));
-    ptrdiff_t tasks = flr_ceil_div(design->rows, task_rows);
     flr_turn turn = {.whole = design};
-    windows_job job = {&turn.design, starts, series,
-                       task_rows,    window, {&ridge, 1, FLR_WINDOW_TOLERANCE, .lean = true},
-                       fits};
+    windows_job job = {
+        &turn.design, starts, series, 0, window, {&ridge, 1, FLR_WINDOW_TOLERANCE, .lean = true},
+        fits};
+    /* Each task reads one whole window before its first result, so tasks grow with the windows. */
+    ptrdiff_t least = job.task_rows = flr_max(design->rows / FLR_MOST_PARTS, FLR_LEAST_WINDOWS);
+    for (ptrdiff_t row = design->rows - 1; row >= 0; row -= least)
+        job.task_rows =
+            flr_max(job.task_rows,
+                    (row - start_of(&window, row, starts[series_of(&job, row)])) / LEAST_TASKS);
+    ptrdiff_t tasks = flr_ceil_div(design->rows, job.task_rows);
     while (flr_next_turn(&turn))
         FLR_TRY(flr_for_each(context, tasks,
-                             flr_workers(context, tasks, 4e3 * (double)design->rows), roll_task,
+                             flr_workers(context, tasks, 400 * (double)design->rows), roll_task,
                              &job));
     return FLR_OK;
 }

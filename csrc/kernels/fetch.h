@@ -240,6 +240,16 @@ static void probe_column(const flr_design *design, ptrdiff_t variable, ptrdiff_t
     }
 }
 
+/* For a block whose rows follow each other without gaps. False for any other. */
+static bool is_finite_throughout(const flr_design *design, ptrdiff_t variable, ptrdiff_t row,
+                                 ptrdiff_t count) {
+    const flr_block *block = row_major_block(design, variable, row, count);
+    return block && variable == block->first_variable &&
+           block->values.row_step == block->variables * block->values.column_step &&
+           all_finite(address_of(design, block, variable, row), block->values.type == FLR_FLOAT32,
+                      count * block->variables);
+}
+
 static void probe(const flr_design *design, ptrdiff_t row, ptrdiff_t count, double *flags) {
     memset(flags, 0, (size_t)count * sizeof *flags);
     for (ptrdiff_t variable = 0; variable < design->variables;) {
@@ -248,6 +258,8 @@ static void probe(const flr_design *design, ptrdiff_t row, ptrdiff_t count, doub
         if (flr_is_sparse(block) && !design->order) {
             flr_visit_entries(block, (flr_range){first, first + count}, (flr_range){0, covered},
                               flag_entry, flags);
+        } else if (is_finite_throughout(design, variable, row, count)) {
+            /* no flag changes */
         } else if (covered >= 2 * LANES && row_major_block(design, variable, row, count)) {
             probe_rows(design, row_major_block(design, variable, row, count), row, count, flags);
         } else {

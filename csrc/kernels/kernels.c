@@ -8,8 +8,9 @@
 #include "products.h"
 #include "tile.h"
 #include "matrices.h"
-#include "lanes.h"
 #include "verdicts.h"
+#include "lane_sums.h"
+#include "lanes.h"
 #include "spectrum.h"
 /* clang-format on */
 
@@ -79,7 +80,9 @@ const flr_kernels TABLE(FLR_ISA) = {
     .square = square,
     .small_spectrum = small_spectrum,
     .judge_strip = judge_strip,
-    .fit_lanes = fit_lanes,
+    .fit_rows = fit_rows,
+    .fit_sums = fit_sums,
+    .run_sums = run_sums,
     .read_all = read_all,
     .spin = spin,
 };

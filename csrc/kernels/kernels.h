@@ -103,18 +103,25 @@ typedef struct {
 
 enum { FLR_MOST_LANES = 8 };
 
-/* Small linear problems side by side. Every array has a whole vector in place of each value. */
+/* Small linear problems, one in each lane of a vector. */
 typedef struct {
     flr_model model;
-    double ridge, tolerance, condition_limit;
-    double *gram;         /* width x width, of which the lower triangle is set */
-    double *noise, *rows; /* of the gram */
-    double *scale, *centre, *epsilon, *root_scale; /* its basis */
-    double *theta, *stderrs;                       /* targets x (1 + terms) */
-    double *at_centre, *r2; /* per target; the first is its fit at the features' centres */
-    double *sound;          /* one where the results keep their promises, and else zero */
-    double *scratch;        /* (terms + 1) x (terms + 4) */
+    double ridge, tolerance;
+    bool drop_missing;
+    const flr_fits *fits;
+    double *scratch; /* flr_lanes_scratch doubles */
+
+    /* The problems at hand. A lane that has none must repeat another's. */
+    int64_t index[FLR_MOST_LANES]; /* of the fit */
+    ptrdiff_t rows[FLR_MOST_LANES];
+    const flr_basis *basis;
 } flr_lanes;
+
+/* For problems of up to so many rows. */
+static inline ptrdiff_t flr_lanes_scratch(const flr_model *model, ptrdiff_t lanes, ptrdiff_t rows) {
+    ptrdiff_t width = flr_round_up(flr_width(model), FLR_MOST_LANES);
+    return lanes * width * (2 * width + 16 + 3 * flr_round_up(rows, FLR_MOST_LANES));
+}
 
 typedef struct flr_kernels {
     const char *name;
@@ -231,8 +238,23 @@ typedef struct flr_kernels {
     /* Fill in the results for so many targets. */
     void (*judge_strip)(const flr_standards *rules, flr_strip *strip, ptrdiff_t count);
 
-    /* Fit the problem in each lane in float64, and bound its errors. */
-    void (*fit_lanes)(const flr_lanes *lanes);
+    /* The next two fit the problem in each lane, and store those that keep their promises. They
+     * return a bit for each such lane.
+     *
+     * A problem is given by its first row in `data`, which holds the variables as stored, and in
+     * `weights` unless that is NULL. Both can be read for as long as the longest, and a little
+     * more. */
+    unsigned (*fit_rows)(const flr_lanes *lanes, const flr_packed *data, const double *weights,
+                         const ptrdiff_t *firsts, flr_prefetch *prefetch);
+
+    /* Or by two grams that add up to its own, with rows `step` apart. */
+    unsigned (*fit_sums)(const flr_lanes *lanes, const double *const *firsts,
+                         const double *const *seconds, ptrdiff_t step);
+
+    /* A gram for each row of a block: that before it, plus the row's own. They are `gram_step`
+     * apart, after the one at `grams`; if that step is negative, the rows are taken from the last
+     * back. */
+    void (*run_sums)(const flr_packed *packed, double *grams, ptrdiff_t step, ptrdiff_t gram_step);
 
     /* Probes of the machine: read an array; do a tile's arithmetic `count` times. */
     double (*read_all)(const double *values, ptrdiff_t count);

@@ -1,182 +1,275 @@
-/* A small problem in each lane: Cholesky, the inverse factor, and the bounds of factor/refine.c. No
- * lane branches or affects another. One that fails a test holds anything, and is marked unsound. */
+/* A small problem in each lane: Cholesky without roots, the inverse factor, and the bounds and the
+ * refinement of factor/refine.c. A lane that fails a test holds anything, and is marked unsound. */
 
 /* The unknowns are the terms, then the one if there is an intercept. */
 typedef struct {
     const flr_lanes *lanes;
-    ptrdiff_t size, one;
-    vec *inverse;   /* size x size: W, the inverse of the factor */
-    vec *variances; /* the diagonal of W'W */
-    vec *whitened, *solved;
-    vec trace, gain; /* of the scaled inverse: its trace, and a bound on the norm of any row */
-    vec_mask sound;
+    lane_sums sums;
+    ptrdiff_t terms, size;
+    /* The inverse of the system is W'D W. Below its diagonal, this has W, which has ones there; on
+     * it, D. No root is then in the chain from one row to the next. */
+    vec *inverse;
+    vec *variances; /* the diagonal of W'D W */
+    vec *penalties, *side, *solved, *coefficients;
+    vdd *gradient;
+    vec share;       /* the reciprocal of the total weight */
+    vec trace, most; /* of the scaled inverse: its trace and its largest cell */
+    vec_mask centred, sound;
 } lane_system;
-
-FLR_INLINE vec lane_value(const double *array, ptrdiff_t i) {
-    return vec_load(array + i * LANES);
-}
 
 /* Of columns of Z. */
 FLR_INLINE vec lane_cell(const lane_system *s, ptrdiff_t i, ptrdiff_t j) {
-    return lane_value(s->lanes->gram, flr_max(i, j) * (s->one + 1) + flr_min(i, j));
+    return s->sums.gram[flr_max(i, j) * s->sums.width + flr_min(i, j)];
 }
 
 FLR_INLINE ptrdiff_t lane_column(const lane_system *s, ptrdiff_t unknown) {
-    return unknown < s->lanes->model.terms ? unknown : s->one;
+    return unknown < s->terms ? unknown : s->sums.width - 1;
+}
+
+FLR_INLINE vec lane_diagonal(const lane_system *s, ptrdiff_t unknown) {
+    return s->sums.gram[lane_column(s, unknown) * (s->sums.width + 1)] + s->penalties[unknown];
 }
 
 FLR_INLINE vec_mask is_moderate(vec value) {
     return (value > 0x1p-200) & (value < 0x1p200);
 }
 
-FLR_INLINE vec lane_penalty(const lane_system *s, double ridge, ptrdiff_t unknown) {
-    if (unknown == s->lanes->model.terms || ridge == 0)
-        return (vec){0};
-    vec unit = lane_value(s->lanes->scale, unknown) * vec_load(s->lanes->root_scale);
-    return ridge * unit * unit;
+/* A column's square about its mean. */
+FLR_INLINE vec lane_variation(const lane_system *s, ptrdiff_t column) {
+    return lane_cell(s, column, column) -
+           squared(lane_cell(s, s->sums.width - 1, column)) * s->share;
 }
 
-/* A column's square, about its mean if there is an intercept. */
 FLR_INLINE vec lane_spread(const lane_system *s, ptrdiff_t column) {
-    vec square = lane_cell(s, column, column), sum = lane_cell(s, s->one, column);
-    return s->lanes->model.intercept ? square - sum * sum / lane_cell(s, s->one, s->one) : square;
+    return s->lanes->model.intercept ? lane_variation(s, column) : lane_cell(s, column, column);
 }
 
-/* `whitened` gets W times a column's products with the first unknowns. Returns its square. */
-FLR_INLINE vec whiten_lanes(const lane_system *s, ptrdiff_t column, ptrdiff_t count) {
+/* Over the first unknowns, `solved` gets the inverse times `side`. Returns their product. */
+FLR_INLINE vec solve_lanes(const lane_system *s, const vec *side, ptrdiff_t count) {
     vec square = {0};
     for (ptrdiff_t i = 0; i < count; i++) {
-        vec sum = {0};
-        for (ptrdiff_t j = 0; j <= i; j++)
-            sum =
-                vec_fma(s->inverse[i * s->size + j], lane_cell(s, column, lane_column(s, j)), sum);
-        s->whitened[i] = sum;
-        square = vec_fma(sum, sum, square);
+        const vec *row = s->inverse + i * s->size;
+        vec sum = side[i];
+        for (ptrdiff_t j = 0; j < i; j++)
+            sum = vec_fma(row[j], side[j], sum);
+        vec part = s->solved[i] = sum * row[i];
+        square = vec_fma(sum, part, square);
+        for (ptrdiff_t j = 0; j < i; j++)
+            s->solved[j] = vec_fma(row[j], part, s->solved[j]);
     }
     return square;
 }
 
-/* `solved` gets W' times that. */
-FLR_INLINE void finish_lanes(const lane_system *s, ptrdiff_t count) {
-    for (ptrdiff_t j = 0; j < count; j++) {
-        vec sum = {0};
-        for (ptrdiff_t i = j; i < count; i++)
-            sum = vec_fma(s->inverse[i * s->size + j], s->whitened[i], sum);
-        s->solved[j] = sum;
-    }
-}
-
-/* Each row of W is what is left of an unknown after those before it, scaled to unit norm. */
-static void invert_lanes(lane_system *s, double ridge) {
+/* Each row of W is what is left of an unknown after those before it. */
+FLR_INLINE void invert_lanes(lane_system *s, double ridge) {
+    const flr_basis *basis = s->lanes->basis;
     for (ptrdiff_t i = 0; i < s->size; i++) {
-        ptrdiff_t column = lane_column(s, i);
-        vec square = lane_cell(s, column, column) + lane_penalty(s, ridge, i);
-        vec pivot = square - whiten_lanes(s, column, i);
+        double unit = i < s->terms ? basis->scale[i] * basis->root_scale : 0;
+        s->penalties[i] = vec_all(ridge * unit * unit);
+        vec square = lane_diagonal(s, i);
+        vec pivot = square - solve_lanes(s, s->sums.gram + lane_column(s, i) * s->sums.width, i);
         s->sound &= is_moderate(square) & (pivot > FLR_SMALLEST_PIVOT * square);
-        finish_lanes(s, i);
-        vec unit = s->inverse[i * s->size + i] = 1 / vec_sqrt(pivot);
-        s->variances[i] = unit * unit;
+        vec weight = s->variances[i] = s->inverse[i * s->size + i] = 1 / pivot;
         for (ptrdiff_t j = 0; j < i; j++) {
-            vec cell = s->inverse[i * s->size + j] = -s->solved[j] * unit;
-            s->variances[j] = vec_fma(cell, cell, s->variances[j]);
+            vec cell = s->inverse[i * s->size + j] = -s->solved[j];
+            s->variances[j] = vec_fma(cell * cell, weight, s->variances[j]);
         }
     }
-    vec largest = s->trace = (vec){0};
+    s->most = s->trace = (vec){0};
     for (ptrdiff_t i = 0; i < s->size; i++) {
-        ptrdiff_t column = lane_column(s, i);
-        vec scaled = s->variances[i] * (lane_cell(s, column, column) + lane_penalty(s, ridge, i));
+        vec scaled = s->variances[i] * lane_diagonal(s, i);
         s->trace += scaled;
-        largest = vec_max(largest, scaled);
+        s->most = vec_max(s->most, scaled);
     }
-    s->gain = vec_sqrt(largest * s->trace);
+    s->sound &= s->sums.noise * (double)s->size * s->trace < FLR_MOST_CONTRACTION;
 }
 
-/* Full rank, well clear of the data's rounding; and without an intercept, no constant in reach. */
-static void check_lane_rank(lane_system *s) {
+/* Regress a column of Z, into `solved`. Returns what that leaves of its square, with any penalty.
+ * `gross` gets the squares that cancel in it. */
+FLR_INLINE vec regress_lanes(const lane_system *s, ptrdiff_t column, vec *gross) {
+    for (ptrdiff_t i = 0; i < s->size; i++)
+        s->side[i] = lane_cell(s, column, lane_column(s, i));
+    *gross = lane_cell(s, column, column);
+    vec left = *gross - solve_lanes(s, s->side, s->size);
+    for (ptrdiff_t i = 0; i < s->size; i++)
+        *gross = vec_fma(squared(s->solved[i]), lane_diagonal(s, i), *gross);
+    return left;
+}
+
+/* Full rank, well clear of the data's rounding; and no doubt whether the terms span a constant. */
+FLR_INLINE void check_lane_rank(lane_system *s) {
     const flr_lanes *l = s->lanes;
-    vec weight = lane_cell(s, s->one, s->one), rounding = {0};
-    for (ptrdiff_t c = 0; c < l->model.terms; c++) {
-        vec square = lane_cell(s, c, c), centre = lane_value(l->centre, c),
-            epsilon = lane_value(l->epsilon, c);
-        vec stored = square + centre * (2 * lane_cell(s, s->one, c) + centre * weight);
-        rounding += epsilon * epsilon * stored / square;
-        s->sound &= is_moderate(lane_value(l->scale, c));
+    ptrdiff_t one = s->sums.width - 1;
+    vec weight = lane_cell(s, one, one), rounding = {0}, gross;
+    for (ptrdiff_t c = 0; c < s->terms; c++) {
+        vec centre = s->sums.centre[c];
+        vec stored = lane_cell(s, c, c) + centre * (2 * lane_cell(s, one, c) + centre * weight);
+        rounding = vec_fma(l->basis->epsilon[c] * l->basis->epsilon[c] * stored, s->variances[c],
+                           rounding);
     }
-    s->sound &= is_moderate(weight) & (4 * rounding * s->trace < 1) &
-                (vec_load(l->noise) * s->trace * (double)s->size < FLR_MOST_CONTRACTION) &
-                (s->trace * (double)s->size < l->condition_limit * l->condition_limit);
-    if (!l->model.intercept)
-        s->sound &= whiten_lanes(s, s->one, s->size) < (1 - FLR_LEAST_SLACK) * weight;
+    s->sound &= (4 * (double)s->size * rounding < 1) & (s->sums.rows >= (double)s->size);
+    if (l->model.intercept || !l->fits->stderrs)
+        return;
+    vec left = regress_lanes(s, one, &gross);
+    s->centred = (left + s->sums.noise * gross <= FLR_CONSTANT_SHARE * weight) |
+                 (s->sums.rows == (double)s->size);
+    s->sound &= s->centred | (left > FLR_LEAST_SLACK * weight);
+}
+
+/* One Newton step, for the lanes that are not yet `settled`. It gains the six digits that are
+ * missing at the most. */
+static vec refine_lanes(lane_system *s, ptrdiff_t column, vec_mask settled, vec residual) {
+    vec square = lane_gradient(&s->sums, &s->lanes->model, column, s->coefficients, s->gradient,
+                               s->gradient + s->terms + 1);
+    for (ptrdiff_t i = 0; i < s->size; i++) {
+        vdd slope = vdd_loose_add(s->gradient[i], vdd_loose_mul((vdd){s->penalties[i], {0}},
+                                                                (vdd){s->coefficients[i], {0}}));
+        s->side[i] = slope.hi + slope.lo;
+    }
+    vec drop = solve_lanes(s, s->side, s->size), refined = square - drop, penalty = {0};
+    for (ptrdiff_t i = 0; i < s->size; i++) {
+        vec step = s->solved[i], before = s->coefficients[i];
+        refined += s->penalties[i] * step * (2 * before - step);
+        penalty += s->penalties[i] * squared(before);
+        s->coefficients[i] = vec_select(settled, before, before - step);
+    }
+    vec contraction = s->sums.noise * (double)s->size * s->trace;
+    vec doubt = contraction * (drop + 2 * vec_sqrt(drop * penalty)) + s->sums.noise * square;
+    vec allowed =
+        FLR_SQUARE_TOLERANCE * refined + FLR_DATA_RESOLUTION * lane_cell(s, column, column);
+    if (s->lanes->fits->stderrs)
+        s->sound &= settled | (doubt <= allowed);
+    return vec_select(settled, residual, vec_select(refined > doubt, refined, (vec){0}));
+}
+
+/* Into `coefficients`. Returns the residual's square. */
+FLR_INLINE vec solve_lane_target(lane_system *s, ptrdiff_t column) {
+    const flr_lanes *l = s->lanes;
+    vec gross, residual = regress_lanes(s, column, &gross), size = lane_spread(s, column),
+               penalty = {0};
+    s->sound &= is_moderate(lane_cell(s, column, column));
+    for (ptrdiff_t i = 0; i < s->size; i++) {
+        vec square = squared(s->coefficients[i] = s->solved[i]);
+        penalty = vec_fma(square, s->penalties[i], penalty);
+        size = i < s->terms ? vec_max(size, square * lane_spread(s, i)) : size;
+    }
+    residual -= penalty;
+    double noise = s->sums.noise;
+    vec_mask settled =
+        noise * noise * s->most * s->trace * gross < l->tolerance * l->tolerance * size;
+    if (l->fits->stderrs)
+        settled &= noise * (gross + 2 * s->trace * penalty) < FLR_SQUARE_TOLERANCE * residual;
+    if (s->sums.cells && vec_bits(s->sound & ~settled))
+        return refine_lanes(s, column, settled, residual);
+    s->sound &= settled;
+    return residual;
 }
 
 /* That of the intercept, which is the fit at the features' zero. */
-static vec variance_at_zero(const lane_system *s) {
-    ptrdiff_t terms = s->lanes->model.terms;
+FLR_INLINE vec variance_at_zero(const lane_system *s) {
     vec variance = {0};
     for (ptrdiff_t i = 0; s->lanes->model.intercept && i < s->size; i++) {
-        vec sum = i == terms ? s->inverse[i * s->size + i] : (vec){0};
-        for (ptrdiff_t j = 0; j <= i && j < terms; j++)
-            sum -= s->inverse[i * s->size + j] * lane_value(s->lanes->centre, j);
-        variance = vec_fma(sum, sum, variance);
+        vec sum = i == s->terms ? vec_all(1) : -s->sums.centre[i];
+        for (ptrdiff_t j = 0; j < i; j++)
+            sum = vec_fma(-s->inverse[i * s->size + j], s->sums.centre[j], sum);
+        variance = vec_fma(sum * sum, s->inverse[i * s->size + i], variance);
     }
     return variance;
 }
 
-/* Leaves the coefficients in `solved`, and returns the residual's square. */
-static vec solve_lane_target(lane_system *s, ptrdiff_t column) {
-    const flr_lanes *l = s->lanes;
-    vec squares = lane_cell(s, column, column), size = lane_spread(s, column), penalty = {0};
-    s->sound &= is_moderate(squares);
-    vec residual = squares - whiten_lanes(s, column, s->size);
-    finish_lanes(s, s->size);
-    for (ptrdiff_t i = 0; i < s->size; i++) {
-        vec square = s->solved[i] * s->solved[i], own = lane_penalty(s, l->ridge, i);
-        squares += square * (lane_cell(s, lane_column(s, i), lane_column(s, i)) + own);
-        penalty += square * own;
-        size = i < l->model.terms ? vec_max(size, square * lane_spread(s, i)) : size;
+/* Write so many values to a row of `array` for each lane's fit. An unsound one will be overwritten.
+ */
+FLR_INLINE void store_lanes(const flr_lanes *l, const vec *values, ptrdiff_t count, double *array,
+                            ptrdiff_t step) {
+    for (ptrdiff_t c = 0; c < count; c += LANES) {
+        vec square[LANES];
+        UNROLL for (int i = 0; i < LANES; i++) square[i] = c + i < count ? values[c + i] : (vec){0};
+        vec_transpose(square);
+        UNROLL for (int i = 0; i < LANES; i++)
+            vec_store_first(array + l->index[i] * step + c, square[i], count - c);
     }
-    residual -= penalty;
-    vec noise = vec_load(l->noise), error = noise * s->gain * vec_sqrt(squares);
-    s->sound &= (error * error < l->tolerance * l->tolerance * size) &
-                (noise * (squares + 2 * s->trace * penalty) < FLR_SQUARE_TOLERANCE * residual);
-    return residual;
 }
 
-static void fit_lanes(const flr_lanes *l) {
-    ptrdiff_t terms = l->model.terms, size = terms + l->model.intercept;
-    vec *scratch = (vec *)l->scratch, *vectors = scratch + size * size;
-    lane_system s = {l,
-                     size,
-                     terms + l->model.targets,
-                     scratch,
-                     vectors,
-                     vectors + size,
-                     vectors + 2 * size,
-                     .sound = vec_load(l->rows) > (double)size};
-    invert_lanes(&s, 0);
-    check_lane_rank(&s);
-    if (l->ridge > 0)
-        invert_lanes(&s, l->ridge);
-    vec at_zero = vec_sqrt(variance_at_zero(&s));
-    for (ptrdiff_t t = 0; t < l->model.targets; t++) {
-        vec residual = solve_lane_target(&s, terms + t), unit = 1 / lane_value(l->scale, terms + t);
-        s.sound &= is_moderate(unit);
-        vec sigma = l->ridge > 0 ? vec_all(NAN)
-                                 : vec_sqrt(residual / (vec_load(l->rows) - (double)size)) * unit;
-        vec constant =
-            l->model.intercept ? s.solved[terms] + lane_value(l->centre, terms + t) : (vec){0};
-        vec_store(l->at_centre + t * LANES, constant * unit);
-        double *theta = l->theta + t * (terms + 1) * LANES,
-               *stderrs = l->stderrs + t * (terms + 1) * LANES;
-        for (ptrdiff_t c = 0; c < terms; c++) {
-            vec scale = lane_value(l->scale, c);
-            constant -= s.solved[c] * lane_value(l->centre, c);
-            vec_store(theta + (1 + c) * LANES, s.solved[c] * scale * unit);
-            vec_store(stderrs + (1 + c) * LANES, sigma * vec_sqrt(s.variances[c]) * scale);
-        }
-        vec_store(theta, constant * unit);
-        vec_store(stderrs, sigma * at_zero);
-        vec_store(l->r2 + t * LANES, 1 - residual / lane_spread(&s, terms + t));
+FLR_INLINE void fit_lane_target(lane_system *s, ptrdiff_t t) {
+    const flr_lanes *l = s->lanes;
+    const flr_fits *fits = l->fits;
+    ptrdiff_t terms = s->terms, column = terms + t, row = terms + 1, step = l->model.targets * row;
+    double unit = 1 / l->basis->scale[column];
+    vec residual = solve_lane_target(s, column), *values = s->side;
+    vec constant = l->model.intercept ? s->coefficients[terms] + s->sums.centre[column] : (vec){0},
+        at_zero = constant;
+    for (ptrdiff_t c = 0; c < terms; c++) {
+        at_zero -= s->coefficients[c] * s->sums.centre[c];
+        values[1 + c] = s->coefficients[c] * (l->basis->scale[c] * unit) + 0.0;
     }
-    vec_store(l->sound, vec_select(s.sound, vec_all(1), (vec){0}));
+    values[0] = at_zero * unit + 0.0;
+    store_lanes(l, values, row, fits->theta + t * row, step);
+    if (!fits->stderrs)
+        return;
+    values[0] = constant * unit;
+    store_lanes(l, values, row, fits->local + t * row, step);
+
+    vec total = vec_select(s->centred, lane_variation(s, column), lane_cell(s, column, column));
+    s->sound &= s->sums.noise * lane_cell(s, column, column) < FLR_SQUARE_TOLERANCE * total;
+    vec r2 = 1 - residual / total, freedom = s->sums.rows - (double)s->size;
+    vec noise =
+        l->ridge > 0 ? vec_all(NAN) : vec_select(freedom > 0, residual / freedom, vec_all(NAN));
+    values[0] = vec_sqrt(noise * variance_at_zero(s)) * unit;
+    for (ptrdiff_t c = 0; c < terms; c++)
+        values[1 + c] = vec_sqrt(noise * s->variances[c]) * (l->basis->scale[c] * unit);
+    store_lanes(l, values, row, fits->stderrs + t * row, step);
+    UNROLL for (int i = 0; i < LANES; i++) fits->r2[l->index[i] * l->model.targets + t] = r2[i];
+}
+
+__attribute__((noinline)) static unsigned fit_lanes(const flr_lanes *l, const lane_sums *sums) {
+    bool intercept = l->model.intercept;
+    ptrdiff_t terms = l->model.terms, size = terms + intercept, row = terms + 1;
+    vec *vectors = sums->spare + size * size, weight = sums->gram[sums->width * sums->width - 1];
+    lane_system s = {l,
+                     *sums,
+                     terms,
+                     size,
+                     sums->spare,
+                     vectors,
+                     vectors + row,
+                     vectors + 2 * row,
+                     vectors + 3 * row,
+                     vectors + 4 * row,
+                     (vdd *)(vectors + 5 * row),
+                     1 / weight,
+                     .centred = vec_all(intercept) > 0,
+                     .sound = is_moderate(weight)};
+    /* Where nothing reports the rank, a ridge leaves it no effect but on a narrow type's rounding.
+     */
+    bool ranks = l->ridge == 0 || l->fits->stderrs;
+    for (ptrdiff_t c = 0; c < terms; c++)
+        ranks |= flr_is_narrow(l->basis->epsilon[c]);
+    for (int pass = !ranks; pass <= (l->ridge > 0); pass++) {
+        invert_lanes(&s, pass ? l->ridge : 0);
+        if (!pass)
+            check_lane_rank(&s);
+    }
+    for (ptrdiff_t t = 0; t < l->model.targets; t++)
+        fit_lane_target(&s, t);
+    for (ptrdiff_t c = 0; c < terms; c++)
+        s.side[c] = sums->centre[c] * (1 / l->basis->scale[c]);
+    if (l->fits->stderrs)
+        store_lanes(l, s.side, terms, l->fits->origin, terms);
+    UNROLL for (int i = 0; i < LANES; i++) {
+        l->fits->rank[l->index[i]] = terms;
+        l->fits->rows[l->index[i]] = (int64_t)sums->rows[i];
+    }
+    return vec_bits(s.sound);
+}
+
+static unsigned fit_rows(const flr_lanes *l, const flr_packed *data, const double *weights,
+                         const ptrdiff_t *firsts, flr_prefetch *prefetch) {
+    lane_sums sums = sum_lane_rows(l, data, weights, firsts, prefetch);
+    return fit_lanes(l, &sums);
+}
+
+static unsigned fit_sums(const flr_lanes *l, const double *const *firsts,
+                         const double *const *seconds, ptrdiff_t step) {
+    lane_sums sums = add_lane_sums(l, firsts, seconds, step);
+    return fit_lanes(l, &sums);
 }

@@ -108,10 +108,10 @@ __attribute__((noinline)) static void copy_panels(flr_prefetch *prefetch, const 
 
 /* A panel whose rows are in two pieces at most, such as the last features and the targets. */
 typedef struct {
-    uintptr_t starts[2]; /* where lane 0 would be */
+    uintptr_t starts[2]; /* where lane 0 would be, unless the second is `single` */
     ptrdiff_t row_steps[2];
     lane_set lanes[2];
-    bool floats[2];
+    bool floats[2], single;
     const int64_t *order;
     vec scale, centre;
 } pieced_panel;
@@ -129,6 +129,7 @@ static bool find_pieces(const flr_packer *packer, ptrdiff_t row, ptrdiff_t rows,
         panel->lanes[p] = lanes_from(0, 0);
         panel->starts[p] = (uintptr_t)ZEROS;
         panel->row_steps[p] = panel->floats[p] = 0;
+        panel->single = true;
         if (lane == variables)
             continue;
         ptrdiff_t variable = flr_stored_variable(design, column + lane);
@@ -140,9 +141,10 @@ static bool find_pieces(const flr_packer *packer, ptrdiff_t row, ptrdiff_t rows,
                               ? block->first_variable + block->variables - variable
                               : 1;
         count = flr_min(count, variables - lane);
+        panel->single = count == 1 && size == 8;
         panel->lanes[p] = lanes_from(lane, count);
         panel->starts[p] = (uintptr_t)address_in(block, variable, design->order ? 0 : row) -
-                           (uintptr_t)(lane * size);
+                           (uintptr_t)(panel->single ? 0 : lane * size);
         panel->row_steps[p] = block->values.row_step;
         panel->floats[p] = size == 4;
         lane += count;
@@ -154,33 +156,57 @@ static bool find_pieces(const flr_packer *packer, ptrdiff_t row, ptrdiff_t rows,
     return lane == variables;
 }
 
-FLR_INLINE void join_pieces_as(bool first_floats, bool second_floats, bool precise, bool ordered,
+/* A load of one value never straddles two cache lines, as that of a vector's lanes mostly does. */
+typedef enum { OF_DOUBLES, OF_FLOATS, OF_ONE_DOUBLE } piece_kind;
+
+FLR_INLINE vec load_piece(piece_kind kind, uintptr_t address, lane_set lanes, vec into) {
+    return kind == OF_ONE_DOUBLE
+               ? vec_fill_lanes(flr_read(FLR_FLOAT64, (const char *)address), lanes, into)
+               : vec_load_lanes(kind == OF_FLOATS, address, lanes, into);
+}
+
+FLR_INLINE void join_rows(bool floats, piece_kind second, bool precise, bool ordered,
+                          pieced_panel *from, int count, flr_vector cells) {
+    UNROLL for (int r = 0; r < count; r++) {
+        uintptr_t rows[2];
+        UNROLL for (int p = 0; p < 2; p++) {
+            rows[p] =
+                from->starts[p] + (ordered ? (uintptr_t)(from->order[r] * from->row_steps[p]) : 0);
+            from->starts[p] = ordered
+                                  ? from->starts[p]
+                                  : (uintptr_t)step_on((const char *)rows[p], from->row_steps[p]);
+        }
+        vec row = vec_load_lanes(floats, rows[0], from->lanes[0], (vec){0});
+        put(cells, r * LANES, precise, load_piece(second, rows[1], from->lanes[1], row),
+            from->scale, from->centre);
+    }
+    from->order = ordered ? from->order + count : NULL;
+}
+
+FLR_INLINE void join_pieces_as(bool floats, piece_kind second, bool precise, bool ordered,
                                flr_prefetch *shared, pieced_panel from, flr_packed packed) {
     flr_prefetch prefetch = *shared;
-    for (ptrdiff_t group = 0; group < packed.rows; group += FLR_ROW_GROUP) {
+    ptrdiff_t r = 0;
+    for (; r + FLR_ROW_GROUP <= packed.rows; r += FLR_ROW_GROUP) {
         prefetch_step(&prefetch);
-        ptrdiff_t end = flr_min(group + FLR_ROW_GROUP, packed.rows);
-        _Pragma("GCC unroll 8") for (ptrdiff_t r = group; r < end; r++) {
-            ptrdiff_t at = ordered ? (ptrdiff_t)from.order[r] : r;
-            vec cells =
-                vec_load_lanes(first_floats, from.starts[0] + (uintptr_t)(at * from.row_steps[0]),
-                               from.lanes[0], (vec){0});
-            cells =
-                vec_load_lanes(second_floats, from.starts[1] + (uintptr_t)(at * from.row_steps[1]),
-                               from.lanes[1], cells);
-            put(packed.cells, r * LANES, precise, cells, from.scale, from.centre);
-        }
+        join_rows(floats, second, precise, ordered, &from, FLR_ROW_GROUP,
+                  dd_tail(packed.cells, r * LANES));
     }
+    for (; r < packed.rows; r++)
+        join_rows(floats, second, precise, ordered, &from, 1, dd_tail(packed.cells, r * LANES));
     *shared = prefetch;
 }
 
 FLR_INLINE void join_pieces_with(bool precise, bool ordered, flr_prefetch *prefetch,
                                  const pieced_panel *from, const flr_packed *packed) {
-    if (from->floats[1])
-        WITH_FLAG(from->floats[0], join_pieces_as, true, precise, ordered, prefetch, *from,
+    if (from->single)
+        WITH_FLAG(from->floats[0], join_pieces_as, OF_ONE_DOUBLE, precise, ordered, prefetch, *from,
+                  *packed);
+    else if (from->floats[1])
+        WITH_FLAG(from->floats[0], join_pieces_as, OF_FLOATS, precise, ordered, prefetch, *from,
                   *packed);
     else
-        WITH_FLAG(from->floats[0], join_pieces_as, false, precise, ordered, prefetch, *from,
+        WITH_FLAG(from->floats[0], join_pieces_as, OF_DOUBLES, precise, ordered, prefetch, *from,
                   *packed);
 }
 

@@ -131,6 +131,15 @@ FLR_INLINE vec vec_select(vec_mask mask, vec yes, vec no) {
     return (vec)((mask & (vec_mask)yes) | (~mask & (vec_mask)no));
 }
 
+/* As vec_load_lanes, with one value for them all. */
+FLR_INLINE vec vec_fill_lanes(double value, lane_set set, vec into) {
+#if defined(__AVX512F__)
+    return _mm512_mask_mov_pd(into, set, vec_all(value));
+#else
+    return (vec)((set & (vec_mask)vec_all(value)) | (vec_mask)into);
+#endif
+}
+
 /* These two give `a` if either is NaN. */
 FLR_INLINE vec vec_max(vec a, vec b) {
 #if defined(__AVX512F__)
@@ -152,6 +161,21 @@ FLR_INLINE vec vec_min(vec a, vec b) {
 #endif
 }
 
+FLR_INLINE vec squared(vec value) {
+    return value * value;
+}
+
+/* A bit for each lane that is set. */
+FLR_INLINE unsigned vec_bits(vec_mask mask) {
+#if defined(__AVX512F__)
+    return _mm512_movepi64_mask((__m512i)mask);
+#else
+    unsigned bits = 0;
+    UNROLL for (int i = 0; i < LANES; i++) bits |= (unsigned)(mask[i] & 1) << i;
+    return bits;
+#endif
+}
+
 FLR_INLINE double vec_total(vec value) {
     double even = value[0], odd = value[1];
     UNROLL for (int i = 1; i < LANES / 2; i++) {
@@ -162,8 +186,12 @@ FLR_INLINE double vec_total(vec value) {
 }
 
 FLR_INLINE vec vec_sqrt(vec value) {
+#if defined(__AVX512F__) /* GCC splits the loop in two */
+    return _mm512_sqrt_pd(value);
+#else
     UNROLL for (int i = 0; i < LANES; i++) value[i] = __builtin_sqrt(value[i]);
     return value;
+#endif
 }
 
 /* a * b + c, rounded once where the processor can. */

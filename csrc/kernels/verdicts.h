@@ -1,10 +1,6 @@
 /* Whether a projector's results keep their promises, for a vector of targets at a time. The errors
  * are those of solvers/projector.h. */
 
-FLR_INLINE vec squared(vec value) {
-    return value * value;
-}
-
 typedef struct {
     vec square, along, explained, scaled;
     vec error; /* of u, squared */

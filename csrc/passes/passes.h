@@ -71,6 +71,9 @@ void flr_streaming_block(const flr_design *design, ptrdiff_t columns, ptrdiff_t 
 
 /* ---- survey.c ---- */
 
+/* Fill in the epsilon of each variable. */
+void flr_note_roundings(const flr_design *design, flr_basis *basis);
+
 /* As flr_survey, but from a few rows and refusing nothing: a guess that moments must confirm. */
 flr_status flr_guess_basis(flr_context *context, const flr_design *design, flr_basis *basis);
 

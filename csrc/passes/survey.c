@@ -52,7 +52,7 @@ static void place_variable(const flr_design *design, const flr_summary *summary,
         basis->centre[v] = round_to_fraction_bits(basis->centre[v], 16);
 }
 
-static void note_roundings(const flr_design *design, flr_basis *basis) {
+void flr_note_roundings(const flr_design *design, flr_basis *basis) {
     const flr_block *block = NULL;
     for (ptrdiff_t v = 0; v < design->model.features + design->model.targets; v++) {
         ptrdiff_t stored = flr_stored_variable(design, v);
@@ -78,7 +78,7 @@ static flr_status survey(flr_context *context, const flr_design *design, flr_bas
         *suspect |= !isfinite(summary.mean[v]);
         place_variable(design, &summary, v, basis);
     }
-    note_roundings(design, basis);
+    flr_note_roundings(design, basis);
     if (plain)
         *plain = summary;
     else
@@ -139,7 +139,7 @@ flr_status flr_survey_targets(flr_context *context, const flr_design *design,
 flr_status flr_guess_basis(flr_context *context, const flr_design *design, flr_basis *basis) {
     if (!design->model.intercept && design->rows * design->variables <= FLR_UNSCALED_CELLS) {
         FLR_TRY(flr_plain_basis(context, &design->model, basis));
-        note_roundings(design, basis);
+        flr_note_roundings(design, basis);
         return FLR_OK;
     }
     ptrdiff_t count = flr_min(design->rows, SAMPLE_ROWS);
@@ -182,6 +182,10 @@ flr_status flr_find_fault(flr_context *context, const flr_design *design) {
             return context->status;
         ptrdiff_t count = flr_min(block_rows, design->rows - row);
         context->kernels->probe(design, row, count, flags);
+        if (!design->weighted && flr_dot(context->kernels, flags, flags, count) == 0) {
+            any_present = true;
+            continue;
+        }
         const double *weights =
             design->weighted
                 ? context->kernels->fetch(design, design->variables, row, count, flags + block_rows)

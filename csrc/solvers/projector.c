@@ -328,7 +328,7 @@ static flr_status solve_turn(projection *job) {
     flr_context *context = self->context;
     ptrdiff_t count = job->turn.count, strips = flr_ceil_div(count, FLR_STRIP);
     ptrdiff_t rows = job->sums.rows + FLR_ROW_GROUP + self->size + 1 + self->map.rows;
-    double cycles = (double)count * (40 + (double)rows * (2 + (double)self->size / 32));
+    double cycles = (double)count * (16 + (double)rows * (2 + (double)self->size / 32));
     int workers = flr_workers(
         context, flr_min(strips, flr_max(2, FLR_READER_BYTES / 8 / FLR_STRIP / rows)), cycles);
     if (!self->slabs) {

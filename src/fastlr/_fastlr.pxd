@@ -226,11 +226,17 @@ cdef extern from "fastlr.h" nogil:
         int64_t *rank
         int64_t *rows
         double condition_limit
-        ptrdiff_t ill_conditioned
+        ptrdiff_t ill_conditioned, least_rows
+        c_bool overflowed
 
     ctypedef struct flr_window:
-        ptrdiff_t length, least_span, least_rows
+        unsigned long long length
+        ptrdiff_t least_span
+        const int64_t *ticks
+        const double *times
+        double span
 
+    void flr_sort_by_code(const int64_t *, const int64_t *, ptrdiff_t, int64_t *, int64_t *)
     flr_status flr_fit_groups(flr_context *, const flr_design *, const int64_t *, ptrdiff_t, double,
                               flr_fits *)
     flr_status flr_fit_windows(flr_context *, const flr_design *, const int64_t *, ptrdiff_t,

@@ -10,7 +10,17 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from fastlr._types import Columns, Floats, ManyFits, Robust, Route, Rules, Schema, Trajectory
+from fastlr._types import (
+    Columns,
+    Floats,
+    ManyFits,
+    Window,
+    Robust,
+    Route,
+    Rules,
+    Schema,
+    Trajectory,
+)
 
 _Integers: TypeAlias = NDArray[np.int64]
 _Flags: TypeAlias = NDArray[np.bool_]
@@ -192,14 +202,21 @@ def run_descent(
 ) -> tuple[Solution, list[Trajectory], Floats, Floats, float]:
     """Also gives the means and scales of the terms, and the stable rate after divergence."""
 
+def empty_fits(design: Design, count: int, coefficients_only: bool = False) -> ManyFits:
+    """With `coefficients_only`, the statistics are None."""
+
 def fit_many(
     design: Design,
     starts: _Integers,
     ridge: float,
     condition_limit: float,
-    window: tuple[int, int, int] | None = None,
-) -> ManyFits:
-    """A fit for each range of rows or, given a `flr_window`, for each row of each range."""
+    arrays: ManyFits,
+    window: Window | None = None,
+) -> int:
+    """Fill in a fit for each range of rows, or for each row's window. Counts the ill-conditioned."""
+
+def sort_by_code(codes: _Integers, starts: _Integers, given: _Integers | None = None) -> _Integers:
+    """`flr_sort_by_code`. `starts` must be those of these codes."""
 
 # Inference
 

@@ -25,6 +25,7 @@ include "_binding/design.pxi"
 include "_binding/moments.pxi"
 include "_binding/solution.pxi"
 include "_binding/solvers.pxi"
+include "_binding/many.pxi"
 include "_binding/inference.pxi"
 
 LARGEST_SYSTEM, MOST_DEGREE, NARROW_TERMS = FLR_LARGEST_SYSTEM, FLR_MOST_DEGREE, FLR_NARROW_TERMS

@@ -171,3 +171,18 @@ class ManyFits(NamedTuple):
     rank: NDArray[np.int64]
     rows: NDArray[np.int64]
     ill_conditioned: int
+
+    def part(self, fits: slice) -> ManyFits:
+        *arrays, count = self
+        return ManyFits._make([*(each if each is None else each[fits] for each in arrays), count])
+
+
+class Window(NamedTuple):
+    """`flr_window`, and the `least_rows` of `flr_fits`."""
+
+    length: float
+    """In positions, or in the units of the times."""
+    least_span: int
+    least_rows: int
+    times: NDArray[Any] | None = None
+    """int64 or float64, in the order of the design's rows."""

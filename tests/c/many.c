@@ -17,7 +17,7 @@ static flr_status fit_many(flr_context *context, const flr_design *design, const
     flr_fits fits = {*found.theta, *found.stderrs, *found.origin, *found.local,
                      found.r2,     found.rank,     found.rows,    .condition_limit = INFINITY};
     return windows ? flr_fit_windows(context, design, starts, count,
-                                     (flr_window){WINDOW, WINDOW, 1}, 0, &fits)
+                                     (flr_window){WINDOW, .least_span = WINDOW}, 0, &fits)
                    : flr_fit_groups(context, design, starts, count, 0, &fits);
 }
 

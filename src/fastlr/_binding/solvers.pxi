@@ -193,35 +193,3 @@ def run_descent(Design design not None, double ridge, rules, bint on_gram, bint 
                 descent.stable_rate)
     finally:
         flr_close(&call.context)
-
-
-# ---- Many fits ----
-
-cdef flr_fits view_fits(fits) except *:
-    cdef ptrdiff_t count = len(fits.rank)
-    return flr_fits(all_doubles(fits.theta), all_doubles(fits.stderr), all_doubles(fits.origin),
-                    all_doubles(fits.local), all_doubles(fits.r2), integers(fits.rank, count),
-                    integers(fits.rows, count), 0, 0)
-
-
-def fit_many(Design design not None, starts, double ridge, double condition_limit, window=None):
-    cdef ptrdiff_t groups = len(starts) - 1, count = design.c.rows if window else groups
-    cdef const int64_t *first = integers(starts, groups + 1)
-    cdef flr_model *model = &design.c.model
-    shape = count, model.targets, model.terms + 1
-    arrays = ManyFits(empty(shape), empty(shape), empty((count, model.features)), empty(shape),
-                      empty(shape[:2]), np.empty(count, np.int64), np.empty(count, np.int64), 0)
-    cdef flr_fits fits = view_fits(arrays)
-    fits.condition_limit = condition_limit
-    cdef flr_window span
-    span.length, span.least_span, span.least_rows = window or (0, 0, 0)
-    cdef Call call
-    begin(&call)
-    with nogil:
-        if span.length:
-            call.status = flr_fit_windows(&call.context, &design.c, first, groups, span, ridge, &fits)
-        else:
-            call.status = flr_fit_groups(&call.context, &design.c, first, groups, ridge, &fits)
-    end(&call, design)
-    warn_of_overflow(fits.theta, count * model.targets, model.terms + 1, design.schema)
-    return arrays._replace(ill_conditioned=fits.ill_conditioned)

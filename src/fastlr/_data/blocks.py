@@ -13,9 +13,10 @@ from numpy.lib.stride_tricks import as_strided
 
 from fastlr._data.arrays import width_of
 from fastlr._data.cells import Cells, Coded, Measured, recode
-from fastlr._data.labels import Labels
+from fastlr._data.labels import Labels, check_labels
 from fastlr._data.rows import present_rows, spans
 from fastlr._data.spec import Spec
+from fastlr._data.times import Times
 from fastlr._errors import bad_value, listing
 from fastlr._fastlr import Design
 from fastlr._types import Block, Column, Columns, Kind, Schema
@@ -29,7 +30,7 @@ class Sides(NamedTuple):
 
     y: Columns | None
     weights: Columns | None
-    labels: dict[str, Labels]
+    labels: dict[str, Labels | Times]
     spec: Spec
     target_names: tuple[str, ...]
     weight_name: str | None
@@ -38,10 +39,10 @@ class Sides(NamedTuple):
         schema = schema._replace(targets=self.target_names, weights=self.weight_name)
         y, drop_missing = self.y, self.spec.missing == "drop"
         for labels in self.labels.values() if drop_missing else ():
-            y = y if y is None else _masked(y, labels.codes < 0)
+            y = y if y is None else _masked(y, labels.missing)
         design = Design(features, y, self.weights, schema, self.spec.intercept, drop_missing)
         for labels in self.labels.values():
-            labels.check(design)
+            check_labels(labels, design)
         design.labels = self.labels
         return design
 

@@ -99,17 +99,17 @@ def _has_infinite_date(values: NDArray[Any]) -> bool:
     ends = np.array([ticks.min(), ticks.max()]).view(values.dtype)
     if np.isnat(ends[0]):
         ends[0] = np.fmin.reduce(values)
-    return bool(_are_infinite(ends).any())
+    return bool(are_infinite(ends).any())
 
 
-def _are_infinite(dates: NDArray[Any]) -> Any:
+def are_infinite(dates: NDArray[Any]) -> Any:
     """DuckDB and PostgreSQL write infinity as the last tick that the type has."""
     return abs(dates.view(np.int64)) == (2**31 - 1 if dates.dtype == "M8[D]" else 2**63 - 1)
 
 
 def _float_seconds(dates: NDArray[Any]) -> Any:
     seconds = dates.view(dates.dtype.str.replace("M", "m")) / np.timedelta64(1, "s")
-    return seconds * np.where(_are_infinite(dates), np.inf, 1)
+    return seconds * np.where(are_infinite(dates), np.inf, 1)
 
 
 class Coded(NamedTuple):
@@ -150,7 +150,7 @@ def as_coded(cells: Cells) -> Coded:
     """Quantities come out sorted, and each is in use."""
     if isinstance(cells, Coded):
         return cells
-    values, missing = _whole(cells)
+    values, missing = whole(cells)
     if not missing.any():
         return _factorize(values)
     held, codes = _factorize(values[~missing]), np.full(len(values), -1)
@@ -167,13 +167,13 @@ def are_equal(first: Cells, second: Cells) -> bool:
     starts = first.pieces[0], second.pieces[0]
     rows = min(64, *(len(piece.values) for piece in starts))  # which usually settle it
     for pair in [Measured([piece.head(rows)]) for piece in starts], [first, second]:
-        (ours, missing), (theirs, also_missing) = map(_whole, pair)
+        (ours, missing), (theirs, also_missing) = map(whole, pair)
         if not np.array_equal(missing, also_missing) or not (missing | (ours == theirs)).all():
             return False
     return True
 
 
-def _whole(cells: Measured) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+def whole(cells: Measured) -> tuple[NDArray[Any], NDArray[np.bool_]]:
     """The values in one array, and which of them are missing."""
     values = [np.asarray(piece.values) for piece in cells.pieces]
     missing = np.concatenate([piece.missing() for piece in cells.pieces])

@@ -58,6 +58,16 @@ class Table(NamedTuple):
             return cells._replace(declared=False)
         return cells
 
+    def series(self) -> list[Any]:
+        """The columns as the user held them, or nothing unless all are series of a table library."""
+        columns = [get() for get in self.getters.values()]
+        if not self.named or not all(map(is_tabular, columns)):
+            return []
+        import narwhals.stable.v2 as nw
+
+        wrapped = (nw.from_native(each, series_only=True, pass_through=True) for each in columns)
+        return columns if all(isinstance(each, nw.Series) for each in wrapped) else []
+
     def require(self, names: Sequence[str], purpose: str) -> None:
         absent = [name for name in names if name not in self.getters]
         if absent:

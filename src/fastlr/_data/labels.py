@@ -1,4 +1,4 @@
-"""Arguments that label each row, such as `clusters` and `groups`."""
+"""Arguments that label each row, such as `clusters`, `groups` and `time`."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from fastlr._data.arrays import is_tabular
 from fastlr._data.cells import Measured, as_coded, as_quantities
 from fastlr._data.frames import Table, one_column, open_table, resolve
 from fastlr._data.rows import present_rows
+from fastlr._data.times import Times, read_times
 from fastlr._errors import bad_type, bad_value
 from fastlr._fastlr import Design
 
@@ -31,35 +32,42 @@ class Labels(NamedTuple):
         numbered = len(names) > 1 and names == tuple(map(str, range(len(names))))
         return names if self.table.named and not numbered else ()
 
-    def check(self, design: Design) -> None:
-        """Only a row that is absent may lack its label."""
-        table, missing = self.table, self.codes < 0
-        if table.rows != design.rows:
-            raise bad_value(f"X has {design.rows} rows but {table.argument} has {table.rows}.")
-        if design.drop_missing or not missing.any():
-            return
-        for span, present in present_rows(design):
-            missing[span] &= present
-        if missing[row := int(missing.argmax())]:
-            name = next(n for n in table.getters if as_coded(table.cells(n, True)).codes[row] < 0)
-            raise bad_value(
-                f"{table.place(name)} has a missing label in row {row}. "
-                f'A fit with missing="drop" leaves such rows out.'
-            )
+    @property
+    def missing(self) -> NDArray[np.bool_]:
+        return self.codes < 0
+
+    def describe_missing(self, row: int) -> str:
+        table = self.table
+        name = next(n for n in table.getters if as_coded(table.cells(n, True)).codes[row] < 0)
+        return f"{table.place(name)} has a missing label in row {row}."
 
     def series(self) -> tuple[Any, ...]:
         """The keys as series of their columns' own types, or nothing if those were arrays."""
-        columns = [get() for get in self.table.getters.values()]
-        if not self.table.named or not all(map(is_tabular, columns)):
+        if not (columns := self.table.series()):
             return ()
         import narwhals.stable.v2 as nw
 
         rows = np.empty(len(self.keys) + 1, np.int64)
         rows[self.codes] = np.arange(len(self.codes))
-        columns = [nw.from_native(each, series_only=True, pass_through=True) for each in columns]
-        if not all(isinstance(column, nw.Series) for column in columns):
-            return ()
-        return tuple(nw.maybe_reset_index(column[rows[:-1]]).to_native() for column in columns)
+        keys = (nw.from_native(column, series_only=True)[rows[:-1]] for column in columns)
+        return tuple(nw.maybe_reset_index(column).to_native() for column in keys)
+
+
+def check_labels(labels: Labels | Times, design: Design) -> None:
+    """Only a row that is absent may lack its label or its time."""
+    table, missing = labels.table, labels.missing
+    if table.rows != design.rows:
+        raise bad_value(f"X has {design.rows} rows but {table.argument} has {table.rows}.")
+    if design.drop_missing or not missing.any():
+        return
+    for span, present in present_rows(design):
+        if (refused := missing[span] & present).any():
+            cause = labels.describe_missing(span.start + int(refused.argmax()))
+            raise bad_value(f'{cause} A fit with missing="drop" leaves such rows out.')
+
+
+def read_role(table: Table) -> Labels | Times:
+    return read_times(table) if table.argument == "time" else _encode(table)
 
 
 def open_labels(labels: Any, argument: str, X: Any) -> Table:
@@ -84,7 +92,7 @@ def _is_column(value: Any) -> bool:
     return getattr(value, "ndim", 0) > 0 or is_tabular(value)
 
 
-def encode_labels(table: Table) -> Labels:
+def _encode(table: Table) -> Labels:
     if not table.getters:
         raise bad_value(f"{table.argument} has no columns.")
     columns = [_sorted_codes(table, name) for name in table.getters]

@@ -10,7 +10,7 @@ import numpy as np
 from fastlr._data.numbers import as_numbers
 from fastlr._errors import bad_value
 
-_PIECE_BYTES = 1 << 24
+_PIECE_BYTES = 1 << 23
 
 
 def is_stack(X: Any) -> bool:
@@ -19,33 +19,49 @@ def is_stack(X: Any) -> bool:
     return getattr(X, "ndim", 0) == 3
 
 
-def stack_pieces(X: Any, **others: Any) -> Iterator[tuple[range, int, list[Any]]]:
-    """Ranges of groups, their rows each, and X and the others with those groups' rows in one axis.
-
-    A stack that cannot be viewed so is copied, a bounded piece at a time.
-    """
+def read_stacks(X: Any, **others: Any) -> list[Any]:
+    """X and the others as arrays that match. One slice of X may serve for all the groups of y."""
     stacks: list[Any] = [
         _as_array(X, "X"),
         *(None if v is None else _as_array(v, k) for k, v in others.items()),
     ]
     groups, rows = stacks[0].shape[:2]
+    if groups == 1 and others and stacks[1].ndim > 1:
+        groups = len(stacks[1])
     if not groups or not rows:
-        raise bad_value(f"X has no rows: its shape is {stacks[0].shape}.")
+        name = "y" if rows and len(stacks[0]) else "X"
+        raise bad_value(f"{name} has no rows: its shape is {stacks[name == 'y'].shape}.")
     for name, other in zip(others, stacks[1:], strict=True):
         if other is not None and (other.shape[:2] != (groups, rows) or other.ndim > 3):
             raise bad_value(
-                f"X has {groups} groups of {rows} rows, but {name} has shape {other.shape}."
+                f"{'X has' if groups == len(stacks[0]) else 'There are'} {groups} groups of "
+                f"{rows} rows, but {name} has shape {other.shape}."
             )
+    return stacks
+
+
+def stack_pieces(stacks: list[Any], groups: int) -> Iterator[tuple[range, int, list[Any]]]:
+    """Ranges of groups, their rows each, and the stacks with those groups' rows in one axis.
+
+    A stack that cannot be viewed so is copied, a bounded piece at a time. One that has a single
+    slice is repeated, once for all the pieces.
+    """
+    rows = stacks[0].shape[1]
     given = [stack for stack in stacks if stack is not None]
-    copied = sum(s[0].nbytes for s in given if s.strides[0] != rows * s.strides[1])
-    step = max(1, _PIECE_BYTES // copied) if copied else groups
+    copied = sum(
+        s[0].nbytes for s in given if len(s) < groups or s.strides[0] != rows * s.strides[1]
+    )
+    step = min(groups, max(1, _PIECE_BYTES // copied)) if copied else groups
+    shared = stacks[0].repeat(step, axis=0) if len(stacks[0]) < groups else None
     for first in range(0, groups, step):
         piece = range(first, min(first + step, groups))
-        flat = [
-            None if s is None else s[first : piece.stop].reshape(len(piece) * rows, *s.shape[2:])
-            for s in stacks
-        ]
-        yield piece, rows, flat
+        parts = [s if s is None else s[first : piece.stop] for s in stacks]
+        parts[0] = parts[0] if shared is None else shared[: len(piece)]
+        yield (
+            piece,
+            rows,
+            [s if s is None else s.reshape(len(piece) * rows, *s.shape[2:]) for s in parts],
+        )
 
 
 def _as_array(values: Any, name: str) -> Any:

@@ -37,7 +37,7 @@ from fastlr._data.frames import (
     reserve,
     resolve,
 )
-from fastlr._data.labels import encode_labels, open_labels
+from fastlr._data.labels import open_labels, read_role
 from fastlr._data.spec import Spec
 from fastlr._data.terms import array_schema
 from fastlr._errors import NoRowsError, bad_type, bad_value, listing
@@ -176,7 +176,7 @@ def _open(X: Any, spec: Spec, known: Schema | None) -> tuple[Any, Any, Sides]:
     targets = read_targets(y, _read_side)
     names = [tuple(t.getters) if isinstance(t, Table) and t.named else () for t in (y, weights)]
     weights = None if weights is None else read_weights(weights, _read_side)
-    labels = {name: encode_labels(table) for name, table in tables.items()}
+    labels = {name: read_role(table) for name, table in tables.items()}
     return X, y, Sides(targets, weights, labels, spec, names[0], next(iter(names[1]), None))
 
 

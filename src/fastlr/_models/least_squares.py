@@ -151,6 +151,7 @@ def solve(X: Any, y: Any, *, weights: Any = None, ridge: Any = 0.0) -> Floats:
     Parameters
     ----------
     X : array_like or sparse array of shape (m, n); or a stack of shape (g, m, n)
+        A stack of shape (1, m, n) is one design for all the series of y.
     y : array_like of shape (m,) or (m, k); or, with a stack, (g, m) or (g, m, k)
     weights : array_like of shape (m,), or with a stack (g, m), optional
     ridge : float or, but for a stack, array_like of shape (k,), default 0.0

@@ -2,33 +2,28 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fastlr._data.reading import check_system, read
 from fastlr._data.rows import check_cells
 from fastlr._data.spec import Spec, labelled, read_spec
-from fastlr._data.stacks import is_stack, stack_pieces
+from fastlr._data.stacks import is_stack, read_stacks, stack_pieces
 from fastlr._errors import RankWarning, listing, warn
-from fastlr._fastlr import SWAMPED_RANK, Design, fit_many
+from fastlr._fastlr import SWAMPED_RANK, Design, empty_fits, fit_many, sort_by_code
 from fastlr._inference.diagnosis import NEARLY_DEPENDENT
 from fastlr._options import read_count
 from fastlr._results.fits import Fits, Grouping
-from fastlr._types import Floats, ManyFits
+from fastlr._types import Floats, ManyFits, Window
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from fastlr._data.labels import Labels
 
-
-class _Window(NamedTuple):
-    """`flr_window`"""
-
-    length: int
-    least_span: int
-    least_rows: int
+    _Integers = NDArray[np.int64]
 
 
 def fit_groups(
@@ -49,6 +44,7 @@ def fit_groups(
     Parameters
     ----------
     X : array_like, sparse array or table of shape (m, n); or a stack of shape (g, m, n)
+        A stack of shape (1, m, n) is one design for all the series of y.
     y : as for `fit`; or, with a stack, of shape (g, m) or (g, m, k)
     groups : array_like of shape (m,), or one or more column names
         A label per row, in any order. Left out for a stack.
@@ -95,7 +91,8 @@ def fit_groups(
         in_table = bool(labels.table.reserved)
         grouping = Grouping(labels.keys, labels.codes, labels.names, labels.series(), in_table)
         # A row without a label is absent, so any group may have it.
-        arrays, swamping = _fit_series(design, labels.codes.clip(0), spec.ridge)
+        codes = labels.codes.clip(0) if labels.codes.min() < 0 else labels.codes
+        arrays, swamping = _fit_series(design, *_sort_rows(design.rows, codes), spec.ridge)
     fits = Fits(arrays, design, grouping, X)
     _warn_once(fits, arrays, spec.ridge, "groups", swamping, np.count_nonzero(arrays.rows == 0))
     return fits
@@ -104,8 +101,9 @@ def fit_groups(
 def fit_rolling(
     X: Any,
     y: Any,
-    window: int | None,
+    window: Any,
     *,
+    time: Any = None,
     min_rows: int | None = None,
     groups: Any = None,
     weights: Any = None,
@@ -123,12 +121,16 @@ def fit_rolling(
     Parameters
     ----------
     X, y
-        As for `fit`, with the rows in time order.
-    window : int or None
-        The positions in a window, absent rows included. None for an expanding window.
+        As for `fit`. Without `time`, the rows must be in time order.
+    window : int, float, timedelta, timedelta64 or None
+        The positions in a window, absent rows included. With `time` it is a span instead, and the
+        window of a row at time t holds the rows in (t - window, t]. None for an expanding window.
+    time : array_like of shape (m,) or a column name, optional
+        Numbers, dates or durations, in any order. Rows with the same time share one window. A
+        span is elapsed time, whatever the clocks of a time zone do.
     min_rows : int, optional
-        The rows that a window must use to have a result. By default it must span all its
-        positions, and use as many rows as there are unpenalised parameters, at least one.
+        The rows that a window must use to have a result. By default that is as many as there are
+        unpenalised parameters, at least one, and without `time` it must span all its positions.
     groups : array_like of shape (m,), or one or more column names, optional
         Windows then run over the rows of one group, which need not be adjacent.
     weights, intercept, ridge, degree, missing, features, categories
@@ -137,7 +139,7 @@ def fit_rolling(
     Returns
     -------
     Fits
-        One row per row of X, and NaN where the window has too few rows.
+        One row per row of X, in their order, and NaN where the window has too few rows.
 
     Warns
     -----
@@ -148,6 +150,8 @@ def fit_rolling(
     --------
     >>> fastlr.fit_rolling([0, 1, 2, 3], [0, 1, 4, 9], window=2).coef.ravel()
     array([nan,  1.,  3.,  5.])
+    >>> fastlr.fit_rolling([0, 1, 2, 3], [0, 1, 4, 9], window=2, time=[1, 2, 5, 6]).coef.ravel()
+    array([nan,  1., nan,  5.])
     """
     spec = read_spec(
         y,
@@ -158,26 +162,47 @@ def fit_rolling(
         missing=missing,
         features=features,
         categories=categories,
-        labels=labelled(groups=groups),
+        labels=labelled(groups=groups, time=time),
     )
-    window = None if window is None else read_count("window", window, 1)
     min_rows = None if min_rows is None else read_count("min_rows", min_rows, 1)
-    if window and min_rows and min_rows > window:
-        raise ValueError(f"min_rows is {min_rows}, which a window of {window} never reaches.")
+    if time is None:
+        window = _read_positions(window, min_rows)
     design = read(X, spec)
-    # Rows without a label are absent, and make a series of their own.
+    check_cells(design)
+    least_rows = min_rows or max(1, spec.intercept + (0 if spec.ridge else design.terms))
+    # Rows without a label or a time are absent, and make a series of their own.
     codes = None if groups is None else _groups_of(design).codes + 1
     longest = 2 * design.rows  # any window longer than the data is an expanding one
-    least_rows = min_rows or max(1, spec.intercept + (0 if spec.ridge else design.terms))
-    least_span = min_rows or window or least_rows
-    rule = _Window(*(min(count, longest) for count in (window or longest, least_span, least_rows)))
-    arrays, swamping = _fit_series(design, codes, spec.ridge, rule)
+    if time is None:
+        starts, order = _sort_rows(design.rows, codes)
+        counts = window or longest, min_rows or window or least_rows, least_rows
+        rule = Window(*(min(count, longest) for count in counts))
+    else:
+        times = design.labels["time"]
+        span, ticks = times.span(window), times.ticks()
+        if times.missing.any():
+            codes = np.where(times.missing, 0, 1 if codes is None else codes)
+        starts, order = _sort_rows(design.rows, codes, ticks)
+        least_rows = min(least_rows, longest)
+        rule = Window(span, least_rows, least_rows, ticks if order is None else ticks[order])
+    arrays, swamping = _fit_series(design, starts, order, spec.ridge, rule)
     fits = Fits(arrays, design, None, X)
-    sizes = np.array([0, design.rows]) if codes is None else np.bincount(codes)
-    excused = sizes[0] + np.minimum(sizes[1:], rule.least_span - 1).sum()
-    empty = 0 if min_rows else np.count_nonzero(arrays.rows == 0) - excused
+    empty = 0  # Only a count of positions promises any rows.
+    if time is None and not min_rows:
+        sizes = np.diff(starts, prepend=0) if codes is None else np.diff(starts)
+        excused = sizes[0] + np.minimum(sizes[1:], rule.least_span - 1).sum()
+        empty = design.rows - np.count_nonzero(arrays.rows) - excused
     _warn_once(fits, arrays, spec.ridge, "windows", swamping, empty)
     return fits
+
+
+def _read_positions(window: Any, min_rows: int | None) -> int | None:
+    if isinstance(window, timedelta | np.timedelta64):
+        raise TypeError(f"window={window!r} is a span of time, so pass each row's time as time.")
+    count = None if window is None else read_count("window", window, 1)
+    if count and min_rows and min_rows > count:
+        raise ValueError(f"min_rows is {min_rows}, which a window of {count} never reaches.")
+    return count
 
 
 def _groups_of(design: Design) -> Labels:
@@ -191,7 +216,7 @@ def solve_stack(X: Any, spec: Spec) -> Floats:
     """`solve` has no warnings, so a slice that it would refuse on its own is refused here."""
     if spec.ridges is not None:
         raise ValueError("A stack takes one ridge for all its targets.")
-    design, arrays, swamping = _fit_stack(X, spec)
+    design, arrays, swamping = _fit_stack(X, spec, coefficients_only=True)
     if not arrays.rows.all():
         refused = arrays.rank.argmin() if swamping else arrays.rows.argmin()
         raise ValueError(f"In group {refused}: {swamping or 'Every row has weight zero.'}")
@@ -199,55 +224,82 @@ def solve_stack(X: Any, spec: Spec) -> Floats:
     return np.array(coef[:, 0] if design.single_target else coef.swapaxes(1, 2), order="C")
 
 
-def _fit_stack(X: Any, spec: Spec) -> tuple[Design, ManyFits, str]:
-    """The design of the last piece, then as `_fit_ranges`."""
-    parts, swamping = [], ""
-    for groups, rows, (flat, y, weights) in stack_pieces(X, y=spec.y, weights=spec.weights):
+def _fit_stack(X: Any, spec: Spec, coefficients_only: bool = False) -> tuple[Design, ManyFits, str]:
+    """The design of the last piece, then as `_fit_series`."""
+    stacks = read_stacks(X, y=spec.y, weights=spec.weights)
+    count, ill_conditioned, swamping = len(stacks[1]), 0, ""
+    for groups, rows, (flat, y, weights) in stack_pieces(stacks, count):
         design = read(flat, spec._replace(y=y, weights=weights))
         design.stack = groups.start, rows
         check_system(min(design.terms, rows))
-        check_cells(design)
-        arrays, cause = _fit_ranges(design, np.arange(len(groups) + 1) * rows, spec.ridge)
-        parts.append(arrays)
-        swamping = swamping or cause
-    if len(parts) > 1:
-        *pieces, counts = zip(*parts, strict=True)
-        arrays = ManyFits._make([*map(np.concatenate, pieces), sum(counts)])
-    return design, arrays, swamping
+        if not groups.start:
+            arrays = empty_fits(design, count, coefficients_only)
+        part = arrays.part(slice(groups.start, groups.stop))
+        starts = np.arange(0, design.rows + 1, rows)
+        ill_conditioned += fit_many(design, starts, spec.ridge, NEARLY_DEPENDENT, part)
+        swamping = swamping or _first_swamping(design, part, starts)
+    return design, arrays._replace(ill_conditioned=ill_conditioned), swamping
+
+
+def _sort_rows(
+    rows: int, codes: _Integers | None, times: NDArray[Any] | None = None
+) -> tuple[_Integers, _Integers | None]:
+    """Where the rows of each code start, and their order by code and time, or None if it is so."""
+    starts = np.array([0, rows]) if codes is None else np.append(0, np.bincount(codes).cumsum())
+    shuffled = codes is not None and (codes[1:] < codes[:-1]).any()
+    order = sort_by_code(codes, starts) if codes is not None and shuffled else None
+    if times is None or not (times[1:] < times[:-1]).any():
+        return starts, order
+    listed = times if order is None else times[order]
+    falls = np.append(listed[1:] < listed[:-1], False)
+    falls[starts[1:] - 1] = False
+    if not falls.any():
+        return starts, order
+    order = np.argsort(times)
+    return starts, order if codes is None else sort_by_code(codes, starts, order)
 
 
 def _fit_series(
-    design: Design, codes: NDArray[np.int64] | None, ridge: float, window: _Window | None = None
-) -> tuple[ManyFits, str]:
-    """`_fit_ranges` on the rows of each code."""
-    sizes = np.array([design.rows]) if codes is None else np.bincount(codes)
-    check_system(min(design.terms, sizes.max(), window.length if window else design.rows))
-    check_cells(design)
-    order = None
-    if codes is not None and (codes[1:] < codes[:-1]).any():
-        # NumPy sorts narrow integers by radix.
-        order = np.argsort(codes.astype(np.min_scalar_type(len(sizes))), kind="stable")
-    return _fit_ranges(design, np.append(0, np.cumsum(sizes)), ridge, window, order)
-
-
-def _fit_ranges(
     design: Design,
-    starts: NDArray[np.int64],
+    starts: _Integers,
+    order: _Integers | None,
     ridge: float,
-    window: _Window | None = None,
-    order: NDArray[np.int64] | None = None,
+    window: Window | None = None,
 ) -> tuple[ManyFits, str]:
     """The fits, and what `fit` would say of the first that it refuses as swamped, if any."""
+    by_count = window and window.times is None
+    check_system(
+        min(
+            design.terms,
+            np.diff(starts).max(),
+            window.length if window and by_count else design.rows,
+        )
+    )
     design = design if order is None else design.take(order)
-    arrays = fit_many(design, starts, ridge, NEARLY_DEPENDENT, window)
+    arrays = empty_fits(design, design.rows if window else len(starts) - 1)
+    ill_conditioned = fit_many(design, starts, ridge, NEARLY_DEPENDENT, arrays, window)
+    swamping = _first_swamping(design, arrays, starts, window, order)
+    return arrays._replace(ill_conditioned=ill_conditioned), swamping
+
+
+def _first_swamping(
+    design: Design,
+    arrays: ManyFits,
+    starts: _Integers,
+    window: Window | None = None,
+    order: _Integers | None = None,
+) -> str:
     if arrays.rank[index := arrays.rank.argmin()] != SWAMPED_RANK:
-        return arrays, ""
-    if window:
-        end = 1 + (index if order is None else np.argmax(order == index))
-        first = max(end - window.length, starts[starts < end].max())
-    else:
+        return ""
+    if not window:
         first, end = starts[index : index + 2]
-    return arrays, design.select(int(first), int(end - first)).describe_swamping()
+    else:
+        row = index if order is None else np.argmax(order == index)
+        first, end = starts[starts <= row].max(), starts[starts > row].min()
+        times = np.arange(design.rows) if window.times is None else window.times
+        behind = times[row].item() - times[first:end].astype(object)
+        first, end = first + np.sum(behind >= window.length), first + np.sum(behind >= 0)
+    return design.select(int(first), int(end - first)).describe_swamping()
 
 
 def _warn_once(

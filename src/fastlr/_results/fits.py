@@ -11,10 +11,10 @@ from fastlr._data.arrays import is_tabular
 from fastlr._data.reading import read_like
 from fastlr._data.rows import check_cells
 from fastlr._data.spec import Spec, labelled
-from fastlr._data.stacks import is_stack, stack_pieces
+from fastlr._data.stacks import is_stack, read_stacks, stack_pieces
 from fastlr._errors import listing
 from fastlr._fastlr import Design, predict_by_fit
-from fastlr._results.export import FRAME_MAKERS, make_frame
+from fastlr._results.export import FRAME_MAKERS, KeyColumn, key_columns, make_frame, row_columns
 from fastlr._types import Floats, ManyFits
 
 if TYPE_CHECKING:
@@ -52,9 +52,10 @@ class Fits:
     """
 
     __module__ = "fastlr"
+    _row_columns: tuple[KeyColumn, ...] = ()
 
     def __init__(self, arrays: ManyFits, design: Design, grouping: Grouping | None, X: Any) -> None:
-        """Windows have no `grouping`. Of X, only its kind of table and a pandas index are kept."""
+        """Windows have no `grouping`. Of X, they keep only what joins them back onto it."""
         self._arrays = arrays
         self._grouping = grouping
         self._schema = design.schema
@@ -64,6 +65,8 @@ class Fits:
         library = type(X).__module__.partition(".")[0]
         self._library = library if library in FRAME_MAKERS else "pandas"
         self._index = X.index if hasattr(X, "iloc") else None
+        if not grouping and design.labels:
+            self._row_columns = row_columns(design.labels)
 
     def _shown(self, array: NDArray[Any], per_target: bool = True) -> NDArray[Any]:
         """A read-only view, with the targets' axis last or gone."""
@@ -156,7 +159,7 @@ class Fits:
 
         Parameters
         ----------
-        X : array_like, sparse array or table; or a stack with a slice for each fit
+        X : array_like, sparse array or table; or a stack with a slice for each fit, or one for all
         groups : array_like of shape (m,), or one or more column names
             A value of `keys` for each row; for windows that is a row number, so that
             ``predict(X[1:], groups=keys[:-1])`` forecasts one step ahead. By default, the columns
@@ -206,10 +209,10 @@ class Fits:
         return places
 
     def _predict_stack(self, X: Any) -> Floats:
-        if len(X) != len(self):
+        if len(X) not in (1, len(self)):
             raise ValueError(f"X is a stack of {len(X)} groups, but there are {len(self)} fits.")
         parts = []
-        for groups, rows, (flat,) in stack_pieces(X):
+        for groups, rows, (flat,) in stack_pieces(read_stacks(X), len(self)):
             values = self._evaluate(
                 self._read(flat, stack=(groups.start, rows)), np.repeat(groups, rows)
             )
@@ -234,7 +237,9 @@ class Fits:
         Returns
         -------
         table
-            The labels, `theta` by name, ``stderr[name]`` for each, then rank, n_rows and r2.
+            The labels, `theta` by name, ``stderr[name]`` for each, then rank, n_rows and r2. The
+            labels of a window are its row, its group and its time. Where there is no fit, Polars
+            and Arrow have nulls.
 
         Examples
         --------
@@ -243,7 +248,13 @@ class Fits:
         """
         arrays, targets = self._arrays, self._arrays.r2.shape[1]
         each = np.repeat(np.arange(len(self)), targets)
-        columns = [(name, keys[each]) for name, keys in self._key_columns()]
+        grouping = self._grouping
+        keys = (
+            key_columns(grouping.keys, grouping.names, grouping.series)
+            if grouping
+            else [KeyColumn("row", self.keys), *self._row_columns]
+        )
+        columns: list[tuple[str, Any]] = []
         if not self._single_target:
             columns.append(("target", np.tile(self._schema.targets or range(targets), len(self))))
         names = list(enumerate(["intercept", *self.names]))[1 - self._has_intercept :]
@@ -254,44 +265,13 @@ class Fits:
             ("n_rows", arrays.rows[each]),
             ("r2", arrays.r2.ravel()),
         ]
-        table: dict[str, Any] = {}
-        for name, values in columns:
-            while name in table:  # a feature of that name came first
-                name += "_"
-            table[name] = values
         library = library or self._library
-        frame = make_frame(table, library)
-        if self._grouping:
-            return _with_own_types(
-                frame, dict(zip(table, self._grouping.series, strict=False)), each
-            )
-        if self._index is not None and library == "pandas":
+        frame = make_frame(columns, library, keys, each, arrays.rows[each] == 0)
+        if not grouping and self._index is not None and library == "pandas":
             frame.index = self._index[each]
         return frame
-
-    def _key_columns(self) -> list[tuple[str, NDArray[Any]]]:
-        keys = self.keys
-        if not self._grouping:
-            return [("row", keys)]
-        if not isinstance(keys[0], tuple):
-            return [(self._grouping.names[0] if self._grouping.names else "key", keys)]
-        parts = [np.array(part) for part in zip(*keys, strict=True)]
-        names = self._grouping.names or [f"key{i}" for i in range(len(parts))]
-        return list(zip(names, parts, strict=True))
 
     def __repr__(self) -> str:
         names = ["intercept"] * self._has_intercept + list(self.names)
         shown = ", ".join(names[:7]) + f" and {len(names) - 7} more" * (len(names) > 7)
         return f"Fits({len(self):,} {'groups' if self._grouping else 'windows'}; {shown})"
-
-
-def _with_own_types(frame: Any, keys: dict[str, Any], rows: NDArray[np.int64]) -> Any:
-    """The frame with its keys as the user held them, so that it joins back onto their table."""
-    import narwhals.stable.v2 as nw
-
-    table = nw.from_native(frame)
-    for name, native in keys.items():
-        series = nw.from_native(native, series_only=True)
-        if series.implementation is table.implementation:
-            table = table.with_columns(nw.maybe_reset_index(series[rows]).alias(name))
-    return table.to_native()

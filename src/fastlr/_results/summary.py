@@ -104,7 +104,7 @@ class Summary:
         if self.estimate.ndim > 1:
             keys = {"target": np.repeat(np.array(self.targets, object), len(self.names)), **keys}
         columns = {name: getattr(self, name).T.flatten() for name in _COLUMNS}
-        frame = make_frame(keys | columns, library)
+        frame = make_frame(list((keys | columns).items()), library)
         return frame.set_index(list(keys)) if library == "pandas" else frame
 
     def __repr__(self) -> str:
