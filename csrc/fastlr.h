@@ -448,6 +448,11 @@ typedef struct {
     bool overflowed;           /* some theta is infinite */
 } flr_fits;
 
+/* Number the `count` distinct keys, of `width` bytes each, as they first appear. `codes` gets each
+ * row's number, and `firsts` each number's first row. */
+flr_status flr_code_keys(flr_context *context, const char *keys, ptrdiff_t width, ptrdiff_t rows, int64_t *codes,
+                         int64_t *firsts, ptrdiff_t *count);
+
 /* Sort `count` rows by their codes, and otherwise keep them as `given` has them, or else in turn.
  * `places` starts as the place of each code's first row. */
 void flr_sort_by_code(const int64_t *codes, const int64_t *given, ptrdiff_t count, int64_t *places,

@@ -80,11 +80,3 @@ flr_status flr_fit_groups(flr_context *context, const flr_design *design, const 
     as_stored.order = NULL;
     return flr_find_fault(context, &as_stored);
 }
-
-void flr_sort_by_code(const int64_t *codes, const int64_t *given, ptrdiff_t count, int64_t *places,
-                      int64_t *order) {
-    for (ptrdiff_t i = 0; i < count; i++) {
-        int64_t row = given ? given[i] : i;
-        order[places[codes[row]]++] = row;
-    }
-}

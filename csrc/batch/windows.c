@@ -36,13 +36,11 @@ static flr_status solve_window(const roller *self, flr_problems window,
     return FLR_OK;
 }
 
-static flr_status run_sums(const roller *self, flr_problems run, const flr_moments *core,
-                           bool in_lanes) {
-    bool possible = in_lanes ? flr_suits_lanes(self->design) : !flr_is_polynomial(&core->model);
-    if (!possible || !core->rows || flr_are_solved(run))
+static flr_status run_sums(const roller *self, flr_problems run, const flr_moments *core, flr_running_way way) {
+    bool possible = way == FLR_ONE_BY_ONE ? !flr_is_polynomial(&core->model) : flr_suits_lanes(self->design);
+    if (!possible || !core->rows || flr_are_solved(run) || (way == FLR_IN_LANES_TILTED && self->request->ridges[0] > 0))
         return FLR_OK;
-    return flr_fit_by_running_sums(self->context, self->design, self->request, self->fits, run,
-                                   core, in_lanes);
+    return flr_fit_by_running_sums(self->context, self->design, self->request, self->fits, run, core, way);
 }
 
 /* ---- Long windows ---- */
@@ -72,8 +70,8 @@ static flr_status halve(const roller *self, flr_problems run, flr_moments core, 
     FLR_TRY(add_rows(self, (flr_range){known.end, shared.end}, &core));
     if (!tried && core.rows && flr_can_run_sums(&core.model, run)) {
         tried = true;
-        FLR_TRY(run_sums(self, run, &core, true));
-        FLR_TRY(run_sums(self, run, &core, false));
+        for (flr_running_way way = FLR_IN_LANES; way <= FLR_ONE_BY_ONE; way++)
+            FLR_TRY(run_sums(self, run, &core, way));
     }
     if (run.count > 1) {
         FLR_TRY(halve(self, flr_some_problems(run, 0, run.count / 2), core, shared, tried));
@@ -87,15 +85,27 @@ static flr_status halve(const roller *self, flr_problems run, flr_moments core, 
 
 /* ---- Runs ---- */
 
+static ptrdiff_t count_unsolved(flr_problems problems) {
+    ptrdiff_t count = 0;
+    for (ptrdiff_t i = 0; i < problems.count; i++)
+        count += !problems.solved[i];
+    return count;
+}
+
 /* For a run of short windows, float64 sums of the core are as good as the running ones. */
 static flr_status try_short_run(const roller *self, flr_problems run) {
     flr_mark mark = flr_set_mark(self->context);
     flr_design shared = rows_of(self, flr_core_of(run));
+    bool in_lanes = flr_suits_lanes(self->design);
     flr_moments core;
     flr_status status = flr_take_moments(self->context, &shared, FLR_DOUBLE, &core);
-    status = status ? status : run_sums(self, run, &core, flr_suits_lanes(self->design));
+    FLR_TRY(status == FLR_NO_ROWS ? FLR_OK : status ? status : run_sums(self, run, &core, in_lanes ? FLR_IN_LANES : FLR_ONE_BY_ONE));
+    if (!status && in_lanes && self->request->ridges[0] == 0 && count_unsolved(run) >= FLR_LEAST_RUN) {
+        FLR_TRY(flr_sum_moments(self->context, &shared, FLR_DOUBLE_DOUBLE, &core));
+        FLR_TRY(run_sums(self, run, &core, FLR_IN_LANES_TILTED));
+    }
     flr_release(self->context, mark);
-    return status == FLR_NO_ROWS ? FLR_OK : status;
+    return FLR_OK;
 }
 
 /* A quarter of each window is left for the core, so that its centre is typical of the rest. */

@@ -115,6 +115,9 @@ typedef struct {
     int64_t index[FLR_MOST_LANES]; /* of the fit */
     ptrdiff_t rows[FLR_MOST_LANES];
     const flr_basis *basis;
+    /* If set, targets x (terms + 1): coefficients whose fit was taken off each target before it was
+     * summed, in float64. Not with a ridge. */
+    const double *tilts;
 } flr_lanes;
 
 /* For problems of up to so many rows. */

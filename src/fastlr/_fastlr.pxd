@@ -236,6 +236,8 @@ cdef extern from "fastlr.h" nogil:
         const double *times
         double span
 
+    flr_status flr_code_keys(flr_context *, const char *, ptrdiff_t, ptrdiff_t, int64_t *, int64_t *,
+                             ptrdiff_t *)
     void flr_sort_by_code(const int64_t *, const int64_t *, ptrdiff_t, int64_t *, int64_t *)
     flr_status flr_fit_groups(flr_context *, const flr_design *, const int64_t *, ptrdiff_t, double,
                               flr_fits *)

@@ -215,6 +215,9 @@ def fit_many(
 ) -> int:
     """Fill in a fit for each range of rows, or for each row's window. Counts the ill-conditioned."""
 
+def code_keys(values: NDArray[Any]) -> tuple[_Integers, _Integers]:
+    """`flr_code_keys`, by the bytes of a vector's values: the codes, and their first rows."""
+
 def sort_by_code(codes: _Integers, starts: _Integers, given: _Integers | None = None) -> _Integers:
     """`flr_sort_by_code`. `starts` must be those of these codes."""
 

@@ -55,6 +55,21 @@ def fit_many(Design design not None, starts, double ridge, double condition_limi
     return fits.ill_conditioned
 
 
+def code_keys(values):
+    cdef ptrdiff_t rows = len(values), width = values.itemsize, count = 0
+    keys = np.ascontiguousarray(values).view(np.uint8)
+    codes, firsts = np.empty(rows, np.int64), np.empty(rows, np.int64)
+    cdef const char *given = <const char *>elements(keys, FLR_UINT8, rows * width)
+    cdef int64_t *codes_out = integers(codes, rows)
+    cdef int64_t *firsts_out = integers(firsts, rows)
+    cdef Call call
+    begin(&call)
+    with nogil:
+        call.status = flr_code_keys(&call.context, given, width, rows, codes_out, firsts_out, &count)
+    end(&call, None)
+    return codes, firsts[:count]
+
+
 def sort_by_code(codes, starts, given=None):
     cdef ptrdiff_t count = len(codes)
     order, places = np.empty(count, np.int64), starts.copy()

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fastlr._data.rows import spans
+from fastlr._fastlr import code_keys
 from fastlr._types import Block, Kind
 
 if TYPE_CHECKING:
@@ -152,8 +153,8 @@ def as_coded(cells: Cells) -> Coded:
         return cells
     values, missing = whole(cells)
     if not missing.any():
-        return _factorize(values)
-    held, codes = _factorize(values[~missing]), np.full(len(values), -1)
+        return factorize(values)
+    held, codes = factorize(values[~missing]), np.full(len(values), -1)
     codes[~missing] = held.codes
     return held._replace(codes=codes)
 
@@ -180,8 +181,8 @@ def whole(cells: Measured) -> tuple[NDArray[Any], NDArray[np.bool_]]:
     return values[0] if len(values) == 1 else np.concatenate(values), missing
 
 
-def _factorize(values: NDArray[Any]) -> Coded:
-    """As np.unique, but close integers are counted, and a run of equal values is sorted once."""
+def factorize(values: NDArray[Any]) -> Coded:
+    """As np.unique, but close integers are counted, and of others only the distinct are sorted."""
     if not len(values):
         return Coded(np.empty(0, np.int64), values)
     if values.dtype.kind == "i" and int(values.max()) - int(low := values.min()) < len(values):
@@ -189,9 +190,9 @@ def _factorize(values: NDArray[Any]) -> Coded:
         used = np.bincount(offsets) > 0
         distinct = (np.flatnonzero(used) + low).astype(values.dtype)
         return Coded(offsets if used.all() else (np.cumsum(used) - 1)[offsets], distinct)
-    starts = np.flatnonzero(np.append(True, values[1:] != values[:-1]))
-    distinct, codes = np.unique(values[starts], return_inverse=True)
-    return Coded(np.repeat(codes, np.diff(starts, append=len(values))), distinct)
+    codes, firsts = code_keys(values)
+    distinct, ranks = np.unique(values[firsts], return_inverse=True)
+    return Coded(codes if (ranks == np.arange(len(ranks))).all() else ranks[codes], distinct)
 
 
 def as_quantities(values: Any) -> tuple[NDArray[Any] | None, bool]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fastlr._data.arrays import is_tabular
-from fastlr._data.cells import Measured, as_coded, as_quantities
+from fastlr._data.cells import Measured, as_coded, as_quantities, factorize
 from fastlr._data.frames import Table, one_column, open_table, resolve
 from fastlr._data.rows import present_rows
 from fastlr._data.times import Times, read_times
@@ -98,11 +98,13 @@ def _encode(table: Table) -> Labels:
     columns = [_sorted_codes(table, name) for name in table.getters]
     if len(columns) == 1:
         return Labels(table, *columns[0])
-    held = np.logical_and.reduce([column >= 0 for _, column in columns])
+    absent = np.logical_or.reduce([column < 0 for _, column in columns])
+    held = ~absent if absent.any() else slice(None)
     joint = columns[0][1][held]
     for values, column in columns[1:]:
-        pairs = joint * len(values) + column[held]
-        _, firsts, joint = np.unique(pairs, return_index=True, return_inverse=True)
+        joint, pairs, *_ = factorize(joint * len(values) + column[held])
+    firsts = np.empty(len(pairs), np.int64)
+    firsts[joint] = np.arange(len(joint))
     parts = [values[column[held][firsts]] for values, column in columns]
     parts = [part if part.dtype.kind in "Mm" else part.astype(object) for part in parts]
     codes = np.full(table.rows, -1, np.int64)
@@ -118,9 +120,10 @@ def _sorted_codes(labels: Table, name: str) -> tuple[NDArray[Any], NDArray[np.in
     keys = as_quantities(values)[0]
     if keys is None or (keys.dtype.kind == "f" and (abs(keys) >= 2**53).any()):
         keys = np.fromiter(values, object, len(values))
-    used = np.flatnonzero(np.bincount(codes[codes >= 0], minlength=len(keys)))
+    used = np.zeros(len(keys) + 1, bool)
+    used[codes] = True
     try:
-        order = used[np.argsort(keys[used], kind="stable")]
+        order = sorted(np.flatnonzero(used[:-1]).tolist(), key=list(keys).__getitem__)
     except TypeError as error:
         raise bad_type(f"{labels.place(name)} has labels that do not sort: {error}.") from None
     ranks = np.full(len(keys) + 1, -1, np.int64)

@@ -23,6 +23,7 @@ from fastlr._data.cells import (
 from fastlr._data.numbers import plain_array
 from fastlr._data.rows import spans
 from fastlr._errors import bad_type
+from fastlr._fastlr import code_keys
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -82,7 +83,7 @@ def _joined(parts: Any, **flags: bool) -> Coded:
     """One coding from (codes, values) pairs for consecutive rows."""
     seen: dict[Any, int] = {}
     pieces = [
-        recode(codes, [-1 if is_null(v) else seen.setdefault(v, len(seen)) for v in values])
+        recode(codes, [seen.setdefault(v, len(seen)) if type(v) is str or not is_null(v) else -1 for v in values])
         for codes, values in parts
     ]
     return Coded(np.concatenate(pieces or [np.empty(0, np.int8)]), list(seen), **flags)
@@ -97,10 +98,17 @@ def _from_numpy(column: Any) -> Cells:
         return Measured([Piece(array.astype(array.dtype.newbyteorder("="), copy=False), mask)])
     if array.dtype.kind in "cV":
         raise TypeError(f"its type is {array.dtype}")
+    if isinstance(column, np.ndarray) and array.dtype.kind in "SU" and mask is None:
+        return _joined(map(_distinct_text, _blocks(array)))
     # NumPy turns a whole list into text if one cell is, so take the cells as they were.
     return _from_objects(
         column if isinstance(column, list | tuple) else np.asanyarray(column).tolist()
     )
+
+
+def _distinct_text(block: NDArray[Any]) -> tuple[NDArray[np.int64], list[Any]]:
+    codes, firsts = code_keys(block)
+    return codes, block[firsts].tolist()
 
 
 def _from_objects(cells: Any) -> Coded:

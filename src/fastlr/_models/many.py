@@ -245,9 +245,14 @@ def _sort_rows(
     rows: int, codes: _Integers | None, times: NDArray[Any] | None = None
 ) -> tuple[_Integers, _Integers | None]:
     """Where the rows of each code start, and their order by code and time, or None if it is so."""
-    starts = np.array([0, rows]) if codes is None else np.append(0, np.bincount(codes).cumsum())
-    shuffled = codes is not None and (codes[1:] < codes[:-1]).any()
-    order = sort_by_code(codes, starts) if codes is not None and shuffled else None
+    order = None
+    if codes is None:
+        starts = np.array([0, rows])
+    elif (codes[1:] < codes[:-1]).any():
+        starts = np.append(0, np.bincount(codes).cumsum())
+        order = sort_by_code(codes, starts)
+    else:
+        starts = np.searchsorted(codes, np.arange(codes[-1] + 2))
     if times is None or not (times[1:] < times[:-1]).any():
         return starts, order
     listed = times if order is None else times[order]
