@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "fastlr.h"
+#include "core.h"
 
 typedef struct {
     double hi, lo;

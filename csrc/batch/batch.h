@@ -59,16 +59,17 @@ flr_status flr_fit_in_lanes(flr_context *context, const flr_design *design,
 
 typedef enum {
     FLR_IN_LANES,
-    /* The same for close fits, whose residuals such sums would lose. Each target first has the core's
-     * own fit taken off. That needs a double-double core, and no ridge. */
+    /* The same for close fits, whose residuals such sums would lose. Each target first has the
+     * core's own fit taken off. That needs a double-double core, and no ridge. */
     FLR_IN_LANES_TILTED,
     FLR_ONE_BY_ONE, /* by the general solver */
 } flr_running_way;
 
 /* Solve by running sums what windows they serve for, and mark them. `core` has the rows that all of
  * them share. */
-flr_status flr_fit_by_running_sums(flr_context *context, const flr_design *design, const flr_request *request,
-                                   flr_fits *fits, flr_problems windows, const flr_moments *core, flr_running_way way);
+flr_status flr_fit_by_running_sums(flr_context *context, const flr_design *design,
+                                   const flr_request *request, flr_fits *fits, flr_problems windows,
+                                   const flr_moments *core, flr_running_way way);
 
 /* Whether they lie close enough together for that. */
 bool flr_can_run_sums(const flr_model *model, flr_problems windows);

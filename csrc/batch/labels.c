@@ -34,13 +34,16 @@ typedef struct {
 
 static int64_t *slot_of(const key_table *table, ptrdiff_t row) {
     const char *key = table->keys + row * table->width;
-    uint64_t place = hash_of(key, table->width) >> (64 - table->bits), mask = ((uint64_t)1 << table->bits) - 1;
-    while (table->slots[place] >= 0 && !are_same(key, table->keys + table->slots[place] * table->width, table->width))
+    uint64_t place = hash_of(key, table->width) >> (64 - table->bits),
+             mask = ((uint64_t)1 << table->bits) - 1;
+    while (table->slots[place] >= 0 &&
+           !are_same(key, table->keys + table->slots[place] * table->width, table->width))
         place = (place + 1) & mask;
     return table->slots + place;
 }
 
-static flr_status grow(flr_context *context, key_table *table, const int64_t *firsts, ptrdiff_t count) {
+static flr_status grow(flr_context *context, key_table *table, const int64_t *firsts,
+                       ptrdiff_t count) {
     table->bits += 2;
     table->slots = FLR_TAKE(context, int64_t, (ptrdiff_t)1 << table->bits);
     FLR_TRY(context->status);
@@ -50,8 +53,8 @@ static flr_status grow(flr_context *context, key_table *table, const int64_t *fi
     return FLR_OK;
 }
 
-flr_status flr_code_keys(flr_context *context, const char *keys, ptrdiff_t width, ptrdiff_t rows, int64_t *codes,
-                         int64_t *firsts, ptrdiff_t *count) {
+flr_status flr_code_keys(flr_context *context, const char *keys, ptrdiff_t width, ptrdiff_t rows,
+                         int64_t *codes, int64_t *firsts, ptrdiff_t *count) {
     key_table table = {keys, width, .bits = 6};
     flr_mark mark = flr_set_mark(context);
     *count = 0;

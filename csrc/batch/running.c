@@ -42,17 +42,23 @@ static flr_status find_tilts(run *self, flr_moments *tilted) {
     const flr_moments *core = self->core;
     ptrdiff_t terms = core->model.terms, width = core->gram.size;
     flr_solution solution;
-    FLR_TRY(flr_solve_moments(context, core, &(flr_request){&(double){0}, 1, FLR_WINDOW_TOLERANCE, .coefficients_only = true}, &solution));
+    FLR_TRY(flr_solve_moments(
+        context, core,
+        &(flr_request){&(double){0}, 1, FLR_WINDOW_TOLERANCE, .coefficients_only = true},
+        &solution));
     *tilted = *core;
     tilted->gram = flr_zero_gram(context, width, FLR_DOUBLE);
-    flr_vector vector = flr_take_vector(context, width, true), image = flr_take_vector(context, width, true);
+    flr_vector vector = flr_take_vector(context, width, true),
+               image = flr_take_vector(context, width, true);
     FLR_TRY(context->status);
     flr_add_gram(context->kernels, &core->gram, &tilted->gram);
     for (ptrdiff_t t = 0; t < core->model.targets; t++) {
         flr_widen_relation(&core->model, solution.relations + t * (terms + 1), t, vector);
         flr_gram_multiply(context->kernels, &core->gram, vector, image);
         for (ptrdiff_t c = 0; c < width; c++)
-            dd_set_cell(&tilted->gram, terms + t, c, c == terms + t ? context->kernels->dot(vector, image, width) : dd_negate(dd_get(image, c)));
+            dd_set_cell(&tilted->gram, terms + t, c,
+                        c == terms + t ? context->kernels->dot(vector, image, width)
+                                       : dd_negate(dd_get(image, c)));
     }
     self->core = tilted;
     self->tilts = solution.relations;
@@ -69,8 +75,10 @@ static void tilt_rows(const run *self, const flr_reader *reader) {
     ptrdiff_t lanes = reader->kernels->lanes;
     for (ptrdiff_t t = 0; t < model->targets; t++) {
         double vector[FLR_WIDEST_IN_LANES] = {0}, residuals[FLR_MOST_ROWS] = {0};
-        flr_widen_relation(model, self->tilts + t * (model->terms + 1), t, (flr_vector){vector, NULL});
-        reader->kernels->multiply(&reader->packed, vector, (flr_vector){residuals, NULL}, &(flr_prefetch){0});
+        flr_widen_relation(model, self->tilts + t * (model->terms + 1), t,
+                           (flr_vector){vector, NULL});
+        reader->kernels->multiply(&reader->packed, vector, (flr_vector){residuals, NULL},
+                                  &(flr_prefetch){0});
         double *target = column_of(reader, model->terms + t);
         for (ptrdiff_t r = 0; r < reader->packed.rows; r++)
             target[r * lanes] = -residuals[r];

@@ -36,11 +36,15 @@ static flr_status solve_window(const roller *self, flr_problems window,
     return FLR_OK;
 }
 
-static flr_status run_sums(const roller *self, flr_problems run, const flr_moments *core, flr_running_way way) {
-    bool possible = way == FLR_ONE_BY_ONE ? !flr_is_polynomial(&core->model) : flr_suits_lanes(self->design);
-    if (!possible || !core->rows || flr_are_solved(run) || (way == FLR_IN_LANES_TILTED && self->request->ridges[0] > 0))
+static flr_status run_sums(const roller *self, flr_problems run, const flr_moments *core,
+                           flr_running_way way) {
+    bool possible =
+        way == FLR_ONE_BY_ONE ? !flr_is_polynomial(&core->model) : flr_suits_lanes(self->design);
+    if (!possible || !core->rows || flr_are_solved(run) ||
+        (way == FLR_IN_LANES_TILTED && self->request->ridges[0] > 0))
         return FLR_OK;
-    return flr_fit_by_running_sums(self->context, self->design, self->request, self->fits, run, core, way);
+    return flr_fit_by_running_sums(self->context, self->design, self->request, self->fits, run,
+                                   core, way);
 }
 
 /* ---- Long windows ---- */
@@ -99,8 +103,11 @@ static flr_status try_short_run(const roller *self, flr_problems run) {
     bool in_lanes = flr_suits_lanes(self->design);
     flr_moments core;
     flr_status status = flr_take_moments(self->context, &shared, FLR_DOUBLE, &core);
-    FLR_TRY(status == FLR_NO_ROWS ? FLR_OK : status ? status : run_sums(self, run, &core, in_lanes ? FLR_IN_LANES : FLR_ONE_BY_ONE));
-    if (!status && in_lanes && self->request->ridges[0] == 0 && count_unsolved(run) >= FLR_LEAST_RUN) {
+    FLR_TRY(status == FLR_NO_ROWS ? FLR_OK
+            : status ? status
+                     : run_sums(self, run, &core, in_lanes ? FLR_IN_LANES : FLR_ONE_BY_ONE));
+    if (!status && in_lanes && self->request->ridges[0] == 0 &&
+        count_unsolved(run) >= FLR_LEAST_RUN) {
         FLR_TRY(flr_sum_moments(self->context, &shared, FLR_DOUBLE_DOUBLE, &core));
         FLR_TRY(run_sums(self, run, &core, FLR_IN_LANES_TILTED));
     }

@@ -6,8 +6,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "core.h"
 #include "dd.h"
-#include "fastlr.h"
 
 #define FLR_INLINE static inline __attribute__((always_inline))
 

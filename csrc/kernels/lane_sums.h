@@ -204,19 +204,29 @@ static vec lane_gradient(const lane_sums *s, const flr_model *model, ptrdiff_t c
 
 /* ---- From running sums ---- */
 
+/* For some columns of panel `a` against panel `b`, whose rows are `row_step` apart. */
+FLR_INLINE void run_tile_of(int columns, const double *a, const double *b, ptrdiff_t rows,
+                            ptrdiff_t row_step, double *grams, ptrdiff_t step,
+                            ptrdiff_t gram_step) {
+    vec sums[LANES];
+    UNROLL for (int i = 0; i < columns; i++) sums[i] = vec_load(grams + i * step);
+    for (ptrdiff_t at = 0; rows--; at += row_step) {
+        grams += gram_step;
+        UNROLL for (int i = 0; i < columns; i++) vec_store(
+            grams + i * step, sums[i] = vec_fma(vec_all(a[at + i]), vec_load(b + at), sums[i]));
+    }
+}
+
 static void run_sums(const flr_packed *packed, double *grams, ptrdiff_t step, ptrdiff_t gram_step) {
     flr_packed p = *packed;
-    for (ptrdiff_t done = 0; done < p.rows; done++, grams += gram_step) {
-        const double *row = p.cells.hi + (gram_step < 0 ? p.rows - 1 - done : done) * LANES;
-        for (ptrdiff_t j = 0; j < p.columns; j += LANES) {
-            vec right = vec_load(row + j / LANES * p.panel_step);
-            for (ptrdiff_t i = j, at = j * step + j; i < p.columns; i++, at += step)
-                vec_store(grams + gram_step + at,
-                          vec_load(grams + at) +
-                              row[(size_t)i / LANES * (size_t)p.panel_step + (size_t)i % LANES] *
-                                  right);
-        }
-    }
+    const double *first = p.cells.hi + (gram_step < 0 ? p.rows - 1 : 0) * LANES;
+    for (ptrdiff_t i = 0; i < p.columns; i += LANES)
+        for (ptrdiff_t j = 0; j <= i; j += LANES)
+            WITH_CONSTANT(flr_min(LANES, p.columns - i), LANES,
+                          run_tile_of(constant, first + i / LANES * p.panel_step,
+                                      first + j / LANES * p.panel_step, p.rows,
+                                      gram_step < 0 ? -LANES : LANES, grams + i * step + j, step,
+                                      gram_step))
 }
 
 static lane_sums add_lane_sums(const flr_lanes *l, const double *const *firsts,

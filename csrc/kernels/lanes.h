@@ -147,7 +147,8 @@ static vec refine_lanes(lane_system *s, ptrdiff_t column, vec_mask settled, vec 
 static vec untilt_lanes(const lane_system *s, ptrdiff_t column) {
     const double *tilt = s->lanes->tilts + (column - s->terms) * (s->terms + 1);
     ptrdiff_t width = s->sums.width, one = width - 1;
-    vec *square = &s->sums.gram[column * (width + 1)], *sum = &s->sums.gram[one * width + column], gross = {0};
+    vec *square = &s->sums.gram[column * (width + 1)], *sum = &s->sums.gram[one * width + column],
+        gross = {0};
     for (ptrdiff_t i = 0; i < s->size; i++) {
         ptrdiff_t own = lane_column(s, i);
         vec product = s->side[i], diagonal = tilt[i] * tilt[i] * lane_cell(s, own, own);
@@ -166,8 +167,10 @@ FLR_INLINE vec solve_lane_target(lane_system *s, ptrdiff_t column) {
     const flr_lanes *l = s->lanes;
     vec gross, residual = regress_lanes(s, column, &gross), penalty = {0};
     if (l->tilts) { /* its rounding changes the residual's norm, and its square by twice as much */
-        vec cancelled = untilt_lanes(s, column), share = vec_all(2 * FLR_FLOAT64_NOISE / FLR_SQUARE_TOLERANCE);
-        s->sound &= (squared(share) * cancelled < residual) & (cancelled < 0x1p16 * lane_spread(s, column));
+        vec cancelled = untilt_lanes(s, column),
+            share = vec_all(2 * FLR_FLOAT64_NOISE / FLR_SQUARE_TOLERANCE);
+        s->sound &=
+            (squared(share) * cancelled < residual) & (cancelled < 0x1p16 * lane_spread(s, column));
     }
     vec size = lane_spread(s, column);
     s->sound &= is_moderate(lane_cell(s, column, column));

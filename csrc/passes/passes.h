@@ -1,4 +1,4 @@
-/* What the passes over the data share, and what they offer the solvers beyond fastlr.h. */
+/* What the passes over the data share, and what they offer the solvers beyond core.h. */
 #ifndef FLR_PASSES_H
 #define FLR_PASSES_H
 

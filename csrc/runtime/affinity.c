@@ -2,7 +2,7 @@
  * pins the main thread to the first. libgomp does so as it loads. Linux keeps no other record of
  * what the process had, and new threads inherit the pinning. */
 #define _GNU_SOURCE
-#include "fastlr.h"
+#include "core.h"
 #include "platform.h"
 
 #ifdef __linux__

@@ -2,7 +2,7 @@
 #ifndef FLR_RUNTIME_H
 #define FLR_RUNTIME_H
 
-#include "fastlr.h"
+#include "core.h"
 
 #define FLR_TRY(call)                                                                              \
     do {                                                                                           \

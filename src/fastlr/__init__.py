@@ -16,7 +16,13 @@ from fastlr._results.fits import Fits
 from fastlr._results.search import RidgeSearch
 from fastlr._results.summary import Summary
 from fastlr._runtime import VERSION as __version__
-from fastlr._runtime import get_num_threads, machine_limits, set_num_threads, show_config
+from fastlr._runtime import (
+    get_include,
+    get_num_threads,
+    machine_limits,
+    set_num_threads,
+    show_config,
+)
 
 __all__ = [
     "Accumulator",
@@ -35,6 +41,7 @@ __all__ = [
     "fit_batches",
     "fit_groups",
     "fit_rolling",
+    "get_include",
     "get_num_threads",
     "gradient",
     "gradient_descent",

@@ -1,8 +1,8 @@
-# The declarations of csrc/fastlr.h, which has the contracts.
+# The declarations of csrc/core.h, which has the contracts.
 from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
-cdef extern from "fastlr.h" nogil:
+cdef extern from "core.h" nogil:
     ctypedef bint c_bool "bool"
 
     enum:
@@ -284,3 +284,6 @@ cdef extern from "fastlr.h" nogil:
     void flr_set_isa(int)
     const char *flr_current_isa()
     flr_status flr_measure_limits(flr_context *, double *, double *)
+
+    const void *flr_public_api()
+    size_t flr_public_solve()

@@ -1,4 +1,4 @@
-"""The binding to the C core, whose contracts are in csrc/fastlr.h.
+"""The binding to the C core, whose contracts are in csrc/core.h.
 
 Arrays passed in must be C-contiguous float64 or int64, but for the data of a `Design`. Results are
 in the user's units, with a row for each target. A theta has an intercept first, fitted or not.
@@ -31,6 +31,8 @@ MOST_DEGREE: int
 NARROW_TERMS: int
 MOST_CONJUGATE_STEPS: int
 MOST_FIXED_STEPS: int
+SOLVE_ADDRESS: int
+"""Of the function behind `fastlr_solve`."""
 CHEAP_ITERATION: int
 SWAMPED_RANK: int
 

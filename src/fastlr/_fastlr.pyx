@@ -2,6 +2,7 @@
 """The one binding: arrays in, GIL released, status to exception. _fastlr.pyi documents it."""
 
 from cpython.bytes cimport PyBytes_AsString, PyBytes_FromStringAndSize
+from cpython.pycapsule cimport PyCapsule_New
 from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.ref cimport Py_INCREF
 from libc.math cimport INFINITY, isfinite, isinf
@@ -31,6 +32,8 @@ include "_binding/inference.pxi"
 LARGEST_SYSTEM, MOST_DEGREE, NARROW_TERMS = FLR_LARGEST_SYSTEM, FLR_MOST_DEGREE, FLR_NARROW_TERMS
 MOST_CONJUGATE_STEPS, MOST_FIXED_STEPS = FLR_MOST_CONJUGATE_STEPS, FLR_MOST_FIXED_STEPS
 CHEAP_ITERATION, SWAMPED_RANK = FLR_CHEAP_ITERATION, FLR_SWAMPED_RANK
+C_API = PyCapsule_New(<void *>flr_public_api(), "fastlr._fastlr.C_API", NULL)
+SOLVE_ADDRESS = flr_public_solve()
 
 
 def set_threads(int count):

@@ -60,6 +60,22 @@ def get_num_threads() -> int:
     return get_threads()
 
 
+def get_include() -> str:
+    """The folder of `fastlr.h` and `fastlr.pxd`, through which C and Cython call `solve`.
+
+    Returns
+    -------
+    str
+
+    Examples
+    --------
+    >>> import os
+    >>> sorted(os.listdir(fastlr.get_include()))
+    ['fastlr.h', 'fastlr.pxd']
+    """
+    return os.path.join(os.path.dirname(__file__), "include")
+
+
 def show_config() -> None:
     """Print the version, the instruction set and the number of threads.
 

@@ -75,3 +75,73 @@ def test_an_offset_excuses_no_error_in_a_window():
     y = 2 * X[:, 0] + 1e-5 * rng.standard_normal(200)
     expected = [fastlr.fit(X[end - 24 : end], y[end - 24 : end]).stderr for end in range(24, 201)]
     assert_allclose(fastlr.fit_rolling(X, y, 24).stderr[23:], expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_stacks_by_solve(isa, seed):
+    rng = np.random.default_rng(seed)
+    m, n, ridge = int(rng.choice([3, 5, 30])), int(rng.integers(2, 6)), rng.choice([0, 0.01])
+    X = rng.standard_normal((21, m, n)) @ (1 + 10.0 ** rng.uniform(-4, 1, (21, 1, 1)) * np.eye(n))
+    X, Y = X.astype(rng.choice(["f8", "i8"]) if seed > 7 else "f8"), rng.standard_normal((21, m, 2))
+    for x, y, coef in zip(X, Y, fastlr.solve(X, Y, ridge=ridge), strict=True):
+        assert correct_digits(coef, exact_fit(x, y, ridge=ridge, intercept=False)) >= 12
+
+
+def test_missing_rows_own_ones_and_nanoseconds(isa):
+    rng = np.random.default_rng(0)
+    stamps = 1_700_000_000_000_000_000 + rng.integers(1000, size=(11, 20, 1))
+    y = (stamps[..., 0] - stamps.min()) * 0.5 + 1e-6 * rng.standard_normal((11, 20))
+    y[rng.random(y.shape) < 0.2] = np.nan
+    ones = np.dstack([np.ones((11, 20)), rng.standard_normal((11, 20))])
+    for X, intercept in (stamps, True), (ones, False):
+        fits = fastlr.fit_groups(X, y, missing="drop", intercept=intercept)
+        for group, kept in enumerate(~np.isnan(y)):
+            assert_like_a_single_fit(
+                fits, group, X[group, kept], y[group, kept], 12, intercept=intercept
+            )
+
+
+@pytest.mark.parametrize("window", [100, 900])
+@pytest.mark.parametrize("noise", [1e-3, 1e-5, 1e-8])
+def test_close_fits_of_prices(isa, window, noise):
+    rng = np.random.default_rng(0)
+    X = 100 + np.cumsum(rng.standard_normal((2000, 3)), axis=0)
+    Y = 5 + X @ rng.standard_normal((3, 2)) + noise * rng.standard_normal((2000, 2))
+    fits = fastlr.fit_rolling(X, Y, window)
+    for end in range(window, 2000, 271):
+        assert_like_a_single_fit(fits, end - 1, X[end - window : end], Y[end - window : end], 9)
+
+
+@pytest.mark.parametrize("bad", [np.inf, -np.inf])
+def test_infinity_is_refused_even_beside_a_missing_value(isa, bad):
+    X, y = np.random.default_rng(0).standard_normal((9, 20, 2)), np.ones((9, 20)).cumsum(axis=1)
+    X[6, 3] = np.nan, bad
+    with pytest.raises(ValueError, match="infinite value in group 6, row 3, column 1"):
+        fastlr.fit_groups(X, y, missing="drop")
+    weights = np.ones((9, 20))
+    weights[6, 3] = 0
+    assert fastlr.fit_groups(X, y, weights=weights).n_rows[6] == 19
+
+
+def test_one_design_for_many_series(monkeypatch):
+    monkeypatch.setattr("fastlr._data.stacks._PIECE_BYTES", 5000)
+    rng = np.random.default_rng(0)
+    X, y, weights = (
+        rng.standard_normal((1, 30, 3)),
+        rng.standard_normal((50, 30)),
+        rng.random((50, 30)),
+    )
+    repeated = X.repeat(50, axis=0)
+    assert_array_equal(
+        fastlr.solve(X, y, weights=weights), fastlr.solve(repeated, y, weights=weights)
+    )
+    y[rng.random(y.shape) < 0.2] = np.nan
+    fits, expected = (
+        fastlr.fit_groups(x, y, weights=weights, missing="drop") for x in (X, repeated)
+    )
+    assert_array_equal(fits.stderr, expected.stderr)
+    assert_array_equal(fits.fitted(X), expected.fitted(repeated))
+    y[:] = 1
+    y[41, 7] = np.nan
+    with pytest.raises(ValueError, match="y has a missing value in group 41, row 7"):
+        fastlr.fit_groups(X, y)

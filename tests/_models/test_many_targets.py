@@ -223,3 +223,29 @@ def test_targets_whose_squares_underflow_keep_their_statistics(series):
     tiny, usual = fastlr.fit(X, Y[:, :60] * 1e-170), fastlr.fit(X, Y[:, :60])
     assert_allclose(tiny.r2, usual.r2, rtol=1e-9)
     assert_allclose(tiny.stderr * 1e170, usual.stderr, rtol=1e-9)
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+def test_targets_that_float32_has_rounded_keep_their_rss(isa, intercept):
+    rng = np.random.default_rng(0)
+    X = np.float32(rng.standard_normal((150, 5)) + intercept)
+    Y = X @ np.float32(rng.standard_normal((5, 70)))
+    assert_accurate(fastlr.fit(X, Y, intercept=intercept), exact_fit(X, Y, intercept=intercept))
+
+
+@pytest.mark.parametrize("targets", [1, 40])
+def test_a_square_system_leaves_no_residual(targets):
+    rng = np.random.default_rng(0)
+    X, Y = rng.standard_normal((14, 14)), rng.standard_normal((14, targets))
+    fit = fastlr.fit(X, Y, intercept=False)
+    assert_accurate(fit, exact_fit(X, Y, intercept=False))
+    assert not fit.rss.any()
+
+
+@pytest.mark.parametrize("cond", [300, 1e3, 3e3])
+def test_whitening_holds_when_rows_repeat(cond):
+    rng = np.random.default_rng(0)
+    X, _ = planted(20, 12, cond=cond, seed=0)
+    Y = rng.standard_normal((20, 60))
+    fit = fastlr.fit(np.tile(X, (64, 1)), np.tile(Y, (64, 1)), intercept=False)
+    assert correct_digits(fit.coef, exact_fit(X, Y, intercept=False)) >= 12

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "fastlr.h"
+#include "core.h"
 
 #define COUNT(array) ((ptrdiff_t)(sizeof(array) / sizeof *(array)))
 #define EACH(index, count) for (ptrdiff_t index = 0; index < (count); index++)

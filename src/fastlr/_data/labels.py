@@ -123,7 +123,7 @@ def _sorted_codes(labels: Table, name: str) -> tuple[NDArray[Any], NDArray[np.in
     used = np.zeros(len(keys) + 1, bool)
     used[codes] = True
     try:
-        order = sorted(np.flatnonzero(used[:-1]).tolist(), key=list(keys).__getitem__)
+        order = sorted(np.flatnonzero(used[:-1]).tolist(), key=keys.tolist().__getitem__)
     except TypeError as error:
         raise bad_type(f"{labels.place(name)} has labels that do not sort: {error}.") from None
     ranks = np.full(len(keys) + 1, -1, np.int64)

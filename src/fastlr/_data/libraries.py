@@ -83,7 +83,13 @@ def _joined(parts: Any, **flags: bool) -> Coded:
     """One coding from (codes, values) pairs for consecutive rows."""
     seen: dict[Any, int] = {}
     pieces = [
-        recode(codes, [seen.setdefault(v, len(seen)) if type(v) is str or not is_null(v) else -1 for v in values])
+        recode(
+            codes,
+            [
+                seen.setdefault(v, len(seen)) if type(v) is str or not is_null(v) else -1
+                for v in values
+            ],
+        )
         for codes, values in parts
     ]
     return Coded(np.concatenate(pieces or [np.empty(0, np.int8)]), list(seen), **flags)

@@ -7,8 +7,8 @@
  *
  * Z is never stored. A "relation" is a vector v over these columns with Zv close to zero: the fit
  * of a target, or the dependency of a redundant term, has -1 in that column's place. */
-#ifndef FASTLR_H
-#define FASTLR_H
+#ifndef FLR_CORE_H
+#define FLR_CORE_H
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -450,8 +450,8 @@ typedef struct {
 
 /* Number the `count` distinct keys, of `width` bytes each, as they first appear. `codes` gets each
  * row's number, and `firsts` each number's first row. */
-flr_status flr_code_keys(flr_context *context, const char *keys, ptrdiff_t width, ptrdiff_t rows, int64_t *codes,
-                         int64_t *firsts, ptrdiff_t *count);
+flr_status flr_code_keys(flr_context *context, const char *keys, ptrdiff_t width, ptrdiff_t rows,
+                         int64_t *codes, int64_t *firsts, ptrdiff_t *count);
 
 /* Sort `count` rows by their codes, and otherwise keep them as `given` has them, or else in turn.
  * `places` starts as the place of each code's first row. */
@@ -541,6 +541,12 @@ flr_status flr_prediction_errors(flr_context *context, const flr_design *design,
  * hypothesis that the target is constant if the solution is centred, and otherwise zero. */
 flr_status flr_f_statistic(flr_context *context, const flr_solution *solution,
                            const flr_sandwich *sandwich, double *statistics);
+
+/* ---- For compiled callers ------------------------------------------------------------------ */
+
+/* The table of include/fastlr.h, and the address of its one function. */
+const void *flr_public_api(void);
+uintptr_t flr_public_solve(void);
 
 /* ---- The machine --------------------------------------------------------------------------- */
 
