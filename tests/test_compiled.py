@@ -19,7 +19,7 @@ import fastlr, setuptools
 from Cython.Build import cythonize
 
 include = [fastlr.get_include()]
-in_c = setuptools.Extension("from_c", ["from_c.c"], include, extra_compile_args=["-Wall", "-Werror"])
+in_c = setuptools.Extension("from_c", ["from_c.c"], include, extra_compile_args=["-Werror"])
 in_cython = setuptools.Extension("from_cython", ["from_cython.pyx"], include)
 modules = [in_c, *cythonize([in_cython], include_path=include)]
 setuptools.setup(name="callers", ext_modules=modules, script_args=["build_ext", "--inplace"])

@@ -4,6 +4,8 @@
 /* clang-format off */
 #include "vectors.h"
 #include "fetch.h"
+#include "pack_rows.h"
+#include "pack_columns.h"
 #include "pack.h"
 #include "products.h"
 #include "tile.h"

@@ -14,12 +14,12 @@ from fastlr._types import (
     Columns,
     Floats,
     ManyFits,
-    Window,
     Robust,
     Route,
     Rules,
     Schema,
     Trajectory,
+    Window,
 )
 
 _Integers: TypeAlias = NDArray[np.int64]
@@ -215,7 +215,7 @@ def fit_many(
     arrays: ManyFits,
     window: Window | None = None,
 ) -> int:
-    """Fill in a fit for each range of rows, or for each row's window. Counts the ill-conditioned."""
+    """Fill in a fit for each range of rows, or for each window. Counts the ill-conditioned."""
 
 def code_keys(values: NDArray[Any]) -> tuple[_Integers, _Integers]:
     """`flr_code_keys`, by the bytes of a vector's values: the codes, and their first rows."""

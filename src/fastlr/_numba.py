@@ -1,4 +1,4 @@
-"""`solve` inside `numba.njit`, by the C interface. Only Numba loads this, through an entry point."""
+"""`solve` inside `numba.njit`, by the C interface. Only Numba loads this, by an entry point."""
 
 from __future__ import annotations
 

@@ -59,7 +59,7 @@ class Table(NamedTuple):
         return cells
 
     def series(self) -> list[Any]:
-        """The columns as the user held them, or nothing unless all are series of a table library."""
+        """The columns as the user held them, or nothing unless all are series."""
         columns = [get() for get in self.getters.values()]
         if not self.named or not all(map(is_tabular, columns)):
             return []

@@ -169,21 +169,21 @@ def fit_rolling(
         window = _read_positions(window, min_rows)
     design = read(X, spec)
     check_cells(design)
-    least_rows = min_rows or max(1, spec.intercept + (0 if spec.ridge else design.terms))
+    longest = 2 * design.rows  # any window longer than the data is an expanding one
+    parameters = spec.intercept + (0 if spec.ridge else design.terms)
+    least_rows = min(min_rows or max(1, parameters), longest)
     # Rows without a label or a time are absent, and make a series of their own.
     codes = None if groups is None else _groups_of(design).codes + 1
-    longest = 2 * design.rows  # any window longer than the data is an expanding one
     if time is None:
         starts, order = _sort_rows(design.rows, codes)
-        counts = window or longest, min_rows or window or least_rows, least_rows
-        rule = Window(*(min(count, longest) for count in counts))
+        span = min_rows or window or least_rows
+        rule = Window(min(window or longest, longest), min(span, longest), least_rows)
     else:
         times = design.labels["time"]
         span, ticks = times.span(window), times.ticks()
         if times.missing.any():
             codes = np.where(times.missing, 0, 1 if codes is None else codes)
         starts, order = _sort_rows(design.rows, codes, ticks)
-        least_rows = min(least_rows, longest)
         rule = Window(span, least_rows, least_rows, ticks if order is None else ticks[order])
     arrays, swamping = _fit_series(design, starts, order, spec.ridge, rule)
     fits = Fits(arrays, design, None, X)
@@ -272,14 +272,8 @@ def _fit_series(
     window: Window | None = None,
 ) -> tuple[ManyFits, str]:
     """The fits, and what `fit` would say of the first that it refuses as swamped, if any."""
-    by_count = window and window.times is None
-    check_system(
-        min(
-            design.terms,
-            np.diff(starts).max(),
-            window.length if window and by_count else design.rows,
-        )
-    )
+    positions = int(window.length) if window and window.times is None else design.rows
+    check_system(min(design.terms, np.diff(starts).max(), positions))
     design = design if order is None else design.take(order)
     arrays = empty_fits(design, design.rows if window else len(starts) - 1)
     ill_conditioned = fit_many(design, starts, ridge, NEARLY_DEPENDENT, arrays, window)

@@ -74,7 +74,7 @@ def make_frame(
 ) -> Any:
     """A table of the library that the user names, and so has.
 
-    Those `rows` of the keys come first. Floats are null in the rows that are `absent`, but in pandas.
+    Those `rows` of the keys come first. But for pandas, floats are null where `absent`.
     """
     import narwhals.stable.v2 as nw
 

@@ -22,7 +22,15 @@ import fastlr
 from . import _accuracy, _charts, _speed, _survey, _sweep
 from ._report import progress
 
-PEERS = ["numpy", "scipy", "scikit-learn", "scikit-learn-intelex", "statsmodels", "polars-ols"]
+PEERS = [
+    "numpy",
+    "scipy",
+    "scikit-learn",
+    "scikit-learn-intelex",
+    "statsmodels",
+    "polars-ols",
+    "numba",
+]
 
 
 def parse(arguments: list[str]) -> argparse.Namespace:
@@ -30,7 +38,9 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m fastlr.bench", description=__doc__)
     add, add_mode = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
     add("--full", action="store_true", help="every job (minutes, 12 GB), or every width of --sweep")
-    add_mode("--only", metavar="PATTERN", help="matching jobs, such as 'x32$', or 'awkward'")
+    add_mode(
+        "--only", metavar="PATTERN", help="matching jobs, such as 'x32$', 'awkward' or 'small'"
+    )
     add_mode("--accuracy", action="store_true", help="correct digits against condition number")
     add_mode("--sweep", action="store_true", help="look for cliffs across shapes and layouts")
     add_mode("--survey", action="store_true", help="random problems against hand-written solvers")

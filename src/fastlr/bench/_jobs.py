@@ -102,6 +102,41 @@ AWKWARD = [
     *awkward("cluster errors {}", data.normal, (a.clustered, PLAIN), 0.25, ROBUST),
 ]
 
+
+def stacks(groups: int, shape: tuple[int, int], speedup: float, ridge: float = 0.0) -> Job:
+    job = duel(
+        f"stack of {groups:,}, {{}}" + ", ridge" * bool(ridge),
+        shape,
+        many.stack,
+        many.numpy_stack,
+        speedup,
+    )
+    return on(
+        partial(ridge_data.stack, groups=groups, ridge=ridge), beside((many.numba_stack,), job)
+    )
+
+
+MILLION = (1_000_000, 4)
+SMALL = [
+    stacks(200_000, (30, 3), 3),
+    stacks(20_000, (50, 4), 3),
+    stacks(200_000, (4, 4), 1),
+    stacks(2_000, (20, 64), 1, ridge=1.0),
+    beside(GROUP_PEERS, duel("groups of 50, {}", MILLION, many.groups, many.numpy_loop_groups, 10)),
+    beside(
+        (*ROLLING_PEERS, many.numba_rolling),
+        duel("rolling 250, {}", MILLION, many.rolling, many.polars_rolling, 20),
+    ),
+    duel("rolling by time, {}", MILLION, many.rolling_by_time, many.polars_rolling, 10),
+    *(
+        on(
+            partial(ridge_data.normal, ridge=0.0),
+            duel("solve {}", shape, a.solve, a.dposv, speedup),
+        )
+        for shape, speedup in [((3, 3), 1.5), ((100, 5), 1.5), ((50, 32), 1)]
+    ),
+]
+
 JOBS = [
     Job("fit {}", (100, 5), EVERYONE, {(c.numpy_lstsq,): 1.2, FASTEST: 1}, quick=True),
     fit("fit {}", (10_000, 20), goals={FASTEST: 2.5}, quick=True),
@@ -137,14 +172,7 @@ JOBS = [
     on(data.column_major, duel("Parquet {}", TALL, c.parquet_fit, c.parquet_read, 1 / 1.5)),
     duel("summary {}", (1_000_000, 20), c.summary, c.statsmodels_summary, 30),
     duel("ridge search {}", (20_000, 50), c.ridge_search, c.scikit_learn_ridge_search, 30),
-    beside(
-        GROUP_PEERS,
-        duel("groups of 50, {}", (1_000_000, 4), many.groups, many.numpy_loop_groups, 10),
-    ),
-    beside(
-        ROLLING_PEERS,
-        duel("rolling 250, {}", (1_000_000, 4), many.rolling, many.polars_rolling, 2),
-    ),
+    *(replace(job, group="small") for job in SMALL),
     *AWKWARD,
     Job("import fastlr", (1, 1), (c.fresh_import,), required_seconds=0.03),
 ]

@@ -1,6 +1,7 @@
 """Contenders for many regressions in one call. Each answers with one row of `coef` per fit."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import fastlr
 from ._contenders import Call, columns, contender, with_intercept
 from ._problems import ExactProblem, Problem
 from ._reference import Array
+from ._ridge_problems import RidgeProblem
 
 GROUP_ROWS, WINDOW = 50, 250
 
@@ -92,6 +94,54 @@ def polars_groups(p: Problem) -> Call:
     frame = frame.with_columns(key=np.arange(len(p.y)) // GROUP_ROWS)
     by_key = frame.group_by("key", maintain_order=True)
     return lambda: _slopes(by_key.agg(coefficients)["coefficients"])
+
+
+def _warmed(call: Call) -> Call:
+    call()
+    return call
+
+
+def _judge_stack(p: Any, coefs: Any) -> float:
+    picks = np.linspace(0, len(coefs) - 1, 20, dtype=int).tolist()
+    slices = ((RidgeProblem(p.X[i], p.y[i], p.ridge), coefs[i]) for i in picks)
+    return min(problem.digits(coef, intercept=False) for problem, coef in slices)
+
+
+@contender("fastlr", _judge_stack)
+def stack(p: RidgeProblem) -> Call:
+    return partial(fastlr.solve, p.X, p.y, ridge=p.ridge)
+
+
+@contender("batched NumPy", _judge_stack)
+def numpy_stack(p: RidgeProblem) -> Call:
+    X, Xt, y = p.X, p.X.swapaxes(1, 2), p.y[..., None]
+    _, m, n = X.shape
+    if m < n:
+        return lambda: (Xt @ np.linalg.solve(X @ Xt + p.ridge * np.eye(m), y))[..., 0]
+    return lambda: (np.linalg.solve(X, y) if m == n else np.linalg.solve(Xt @ X, Xt @ y))[..., 0]
+
+
+@contender("Numba loop", _judge_stack)
+def numba_stack(p: RidgeProblem) -> Call:
+    from ._compiled import stacked
+
+    return _warmed(partial(stacked, p.X, p.y, p.ridge))
+
+
+@contender("Numba loop", _judge_windows)
+def numba_rolling(p: Problem) -> Call:
+    from ._compiled import rolling
+
+    X = _with_ones(p)
+    return _warmed(lambda: rolling(X, p.y, WINDOW)[:, 1:])
+
+
+@contender("fastlr", _judge_windows)
+def rolling_by_time(p: Problem) -> Call:
+    """Times are uneven, but repeat their steps, so that the windows are those of the peers."""
+    steps = np.random.default_rng(0).integers(1, 100, WINDOW).astype("m8[s]")
+    time = np.datetime64("2020-01-01") + np.resize(steps, len(p.y)).cumsum()
+    return lambda: fastlr.fit_rolling(p.X, p.y, steps.sum(), time=time).coef[WINDOW - 1 :]
 
 
 @contender("fastlr", _judge_windows)

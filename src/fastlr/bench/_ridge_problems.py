@@ -96,6 +96,12 @@ def normal(m: int, n: int, k: int = 1, *, ridge: float = 1.0) -> RidgeProblem:
     return RidgeProblem(X, _targets(X, k, rng), ridge)
 
 
+def stack(m: int, n: int, *, groups: int, ridge: float = 0.0) -> RidgeProblem:
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((groups, m, n))
+    return RidgeProblem(X, X @ rng.standard_normal(n) + rng.standard_normal((groups, m)), ridge)
+
+
 def strength_each(m: int, n: int, k: int) -> RidgeProblem:
     problem = planted(m, n, k, cond=50)
     problem.ridge = np.geomspace(0.1, 1e3, k)
