@@ -108,6 +108,9 @@ enum {
 #define FLR_FLOAT64_NOISE 0x1p-51
 #define FLR_DOUBLE_DOUBLE_NOISE 0x1p-100
 
+/* A float64 sum of a block of equal rows errs this many times as much. */
+#define FLR_MOST_PILE_UP 5.0
+
 /* One rounding, for errors that fall in all directions and of which only the
  * weakest is magnified by the whole condition number. Measured errors reach half such a bound. */
 #define FLR_SPREAD_ROUNDING 0x1p-53
@@ -134,6 +137,9 @@ enum {
 /* The norm of a noisy target's scaled coefficients, over the largest of them or the
  * target's own. */
 #define FLR_TYPICAL_COEFFICIENTS 3
+
+/* A mean square this far from one costs a product on the tile no more than 8 of its bits. */
+#define FLR_MOST_IMBALANCE 0x1p8
 
 /* Rounding errors average out over this many rows at the most, since more may be repeats. */
 #define FLR_AVERAGING_ROWS 64
@@ -165,6 +171,10 @@ enum {
 /* A centre of up to this many spreads may be taken off after a product rather than before it, at a
  * cost of two digits. */
 #define FLR_MILD_CENTRE 64
+
+/* Without an intercept, an offset of so many deviations may cost a target's coefficients a digit.
+ */
+#define FLR_EXCUSED_OFFSET 8
 
 /* Centring the gram of the rows afterwards costs a digit when the squares of the terms' means add
  * up to this many times their variances. Counts and indicators stay far below it. */
@@ -199,6 +209,9 @@ enum {
 /* Minus the logarithm of the chance that noise passes for signal in such a column. The tail bound
  * that uses it is loose, so the real chance is about 1e-3. */
 #define FLR_NOISE_EXPONENT 3.0
+
+/* A dependency that leaves less of its column than this owes nothing to a narrow type. */
+#define FLR_FLOAT64_DEPENDENCY 1e-9
 
 /* A loss of this share of a target's variance does not keep such a column either: R^2 then moves by
  * less than its promised digits. */

@@ -83,6 +83,15 @@ def test_numba_takes_other_types_and_the_options(problem):
     assert_allclose(solve_with(y, 3 * y, None, 0.0), [3])
 
 
+def test_numba_takes_a_float32_ridge_and_optional_weights():
+    @numba.njit
+    def shrink(x, ridge, weighted):
+        return fastlr.solve(x, x, weights=3 * x if weighted else None, ridge=ridge)
+
+    assert_allclose(shrink(np.ones(1), np.float32(1), False), [1 / 2])
+    assert_allclose(shrink(np.ones(1), np.float32(1), True), [3 / 4])
+
+
 def test_numba_names_what_it_refuses(problem):
     X, y = problem
     with pytest.raises(ValueError, match="same number of rows"):

@@ -114,7 +114,7 @@ static bool suits_a_lane(const flr_design *design, const flr_request *request,
                          flr_problems problems, ptrdiff_t i) {
     ptrdiff_t length = flr_length(problems.rows[i]),
               size = design->model.terms + design->model.intercept;
-    bool may_be_short = request->coefficients_only && request->ridges[0] > 0;
+    bool may_be_short = request->ridges[0] > 0;
     return !problems.solved[i] && length >= (may_be_short ? 1 : size) &&
            length <= FLR_LONGEST_IN_LANES;
 }

@@ -181,9 +181,8 @@ typedef struct {
 static bool reaches(const flr_window *window, ptrdiff_t row, ptrdiff_t earlier) {
     if (window->ticks) /* the difference may not fit a signed integer */
         return (uint64_t)window->ticks[row] - (uint64_t)window->ticks[earlier] < window->length;
-    if (window->times) /* a span may be lost in the rounding of a large time */
-        return window->times[earlier] > window->times[row] - window->span ||
-               window->times[earlier] == window->times[row];
+    if (window->times)
+        return window->times[row] - window->times[earlier] < window->span;
     return (uint64_t)(row - earlier) < window->length;
 }
 
@@ -282,7 +281,8 @@ flr_status flr_fit_windows(flr_context *context, const flr_design *design, const
             flr_max(job.task_rows,
                     (row - start_of(&window, row, starts[series_of(&job, row)])) / LEAST_TASKS);
     ptrdiff_t tasks = flr_ceil_div(design->rows, job.task_rows);
-    while (flr_next_turn(&turn))
+    turn.design = flr_suits_lanes(design) ? *design : turn.design;
+    for (bool whole = turn.design.rows; whole || flr_next_turn(&turn); whole = false)
         FLR_TRY(flr_for_each(context, tasks,
                              flr_workers(context, tasks, 400 * (double)design->rows), roll_task,
                              &job));

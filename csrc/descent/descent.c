@@ -261,6 +261,9 @@ static flr_status descend_target(descent_job *job, ptrdiff_t target) {
         options->least_norm ? job->probe.smallest * quadratic->spread * FLR_TOLERANCE / 2 : 0;
     run->distance_goal = options->least_norm ? quadratic->spread * FLR_TOLERANCE / 2 : 0;
     FLR_TRY(from_units(job, start, run->point));
+    /* A constant target is its own centre, and no step could get that close to it. */
+    if (options->least_norm && !job->columns.spreads[job->design->model.terms + target])
+        flr_fill(run->point, length, 0);
     FLR_TRY(flr_take_steps(run));
     if (options->verify && run->stop == FLR_STOP_ROUNDING) {
         bool right;

@@ -36,6 +36,16 @@ static double tolerance_in_basis(const flr_moments *moments, double tolerance) {
                   : tolerance;
 }
 
+/* Without an intercept errors are relative to a target's whole norm, but its offset should excuse
+ * none. This is about the share of that norm which varies. */
+static double share_that_varies(const flr_gram *gram, ptrdiff_t column) {
+    ptrdiff_t one = gram->size - 1;
+    double sum = dd_cell(gram, one, column).hi,
+           whole = dd_cell(gram, column, column).hi * dd_cell(gram, one, one).hi;
+    double share = FLR_EXCUSED_OFFSET * FLR_EXCUSED_OFFSET * (whole - sum * sum);
+    return share < whole ? sqrt(fmax(share / whole, DBL_EPSILON)) : 1;
+}
+
 static flr_relation *new_targets(const flr_factorization *self) {
     flr_context *context = self->solver.context;
     const flr_moments *moments = self->moments;
@@ -48,7 +58,8 @@ static flr_relation *new_targets(const flr_factorization *self) {
     double resolution = self->solver.design ? FLR_DATA_RESOLUTION : FLR_GRAM_RESOLUTION;
     for (ptrdiff_t t = 0; !context->status && t < model->targets; t++) {
         targets[t].is_target = true;
-        targets[t].tolerance = tolerance;
+        targets[t].tolerance =
+            tolerance * (model->intercept ? 1 : share_that_varies(&moments->gram, columns[t]));
         /* An offset excuses no error that better sums would remove. */
         double square = moments->gram.precision == FLR_DOUBLE && !self->solver.design
                             ? dd_cell(&moments->gram, columns[t], columns[t]).hi

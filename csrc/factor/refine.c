@@ -264,6 +264,24 @@ static bool outweighs_better_sums(const flr_design *design, ptrdiff_t count) {
     return count > 1 && rows * pass > rows * width / 6 + 3 * width * vectors;
 }
 
+/* Only a target that is barely settled by float64 sums need ask whether rows repeat. */
+static flr_status allow_for_repeats(const flr_solver *solver, flr_relation *relations,
+                                    ptrdiff_t count) {
+    double pile_up = 0;
+    for (flr_relation *own = relations; own < relations + count; own++) {
+        flr_relation worst = *own;
+        worst.error *= FLR_MOST_PILE_UP;
+        worst.square_error *= FLR_MOST_PILE_UP;
+        if (!own->is_target || is_settled(solver, &worst) || !is_settled(solver, own))
+            continue;
+        if (!pile_up)
+            FLR_TRY(flr_find_pile_up(solver->context, solver->design, solver->basis, &pile_up));
+        own->error *= pile_up;
+        own->square_error *= pile_up;
+    }
+    return FLR_OK;
+}
+
 flr_status flr_regress(const flr_solver *solver, flr_relation *relations, ptrdiff_t count) {
     flr_context *context = solver->context;
     const flr_gram *gram = solver->system->gram;
@@ -281,6 +299,8 @@ flr_status flr_regress(const flr_solver *solver, flr_relation *relations, ptrdif
     for (ptrdiff_t r = 0; r < count; r++)
         self.relations[r] = &relations[r];
     FLR_TRY(solve_by_gram(&self));
+    if (gram->precision == FLR_DOUBLE && solver->design)
+        FLR_TRY(allow_for_repeats(solver, relations, count));
     if (gram->precision != solver->triangle->precision) {
         FLR_TRY(refine_by_gram(&self));
         for (self.count = 0; self.count < count; self.count++) {

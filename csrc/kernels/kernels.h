@@ -78,7 +78,8 @@ typedef struct {
 typedef struct {
     flr_error_model errors;
     double tolerance;
-    double square_noise;   /* of what u explains, relative to the coefficients' squares */
+    double target_noise;   /* of what u leaves of y, relative to its square */
+    double square_noise;   /* and relative to the coefficients' squares */
     double map_gain;       /* the most that a scaled coefficient magnifies an error of u */
     double shortfall_gain; /* and the shortfalls */
     bool interpolates;     /* the shortfalls are all of the residual */

@@ -60,7 +60,8 @@ FLR_INLINE vec solve_lanes(const lane_system *s, const vec *side, ptrdiff_t coun
     return square;
 }
 
-/* Each row of W is what is left of an unknown after those before it. */
+/* Each row of W is what is left of an unknown after those before it. Ahead of a ridge, it is enough
+ * that there are as many independent ones as rows. */
 FLR_INLINE void invert_lanes(lane_system *s, double ridge) {
     const flr_basis *basis = s->lanes->basis;
     for (ptrdiff_t i = 0; i < s->size; i++) {
@@ -68,8 +69,12 @@ FLR_INLINE void invert_lanes(lane_system *s, double ridge) {
         s->penalties[i] = vec_all(ridge * unit * unit);
         vec square = lane_diagonal(s, i);
         vec pivot = square - solve_lanes(s, s->sums.gram + lane_column(s, i) * s->sums.width, i);
-        s->sound &= is_moderate(square) & (pivot > FLR_SMALLEST_PIVOT * square);
-        vec weight = s->variances[i] = s->inverse[i * s->size + i] = 1 / pivot;
+        vec_mask spare =
+            s->sums.rows <=
+            (ridge < s->lanes->ridge && i < s->terms ? (double)(i + s->size - s->terms) : -1);
+        s->sound &= is_moderate(square) & (spare | (pivot > FLR_SMALLEST_PIVOT * square));
+        vec weight = s->variances[i] = s->inverse[i * s->size + i] =
+            vec_select(spare, (vec){0}, 1 / pivot);
         for (ptrdiff_t j = 0; j < i; j++) {
             vec cell = s->inverse[i * s->size + j] = -s->solved[j];
             s->variances[j] = vec_fma(cell * cell, weight, s->variances[j]);
@@ -107,12 +112,13 @@ FLR_INLINE void check_lane_rank(lane_system *s) {
         rounding = vec_fma(l->basis->epsilon[c] * l->basis->epsilon[c] * stored, s->variances[c],
                            rounding);
     }
-    s->sound &= (4 * (double)s->size * rounding < 1) & (s->sums.rows >= (double)s->size);
+    s->sound &= (4 * (double)s->size * rounding < 1) &
+                (s->sums.rows >= (l->ridge > 0 ? 1 : (double)s->size));
     if (l->model.intercept || !l->fits->stderrs)
         return;
     vec left = regress_lanes(s, one, &gross);
     s->centred = (left + s->sums.noise * gross <= FLR_CONSTANT_SHARE * weight) |
-                 (s->sums.rows == (double)s->size);
+                 (s->sums.rows <= (double)s->size);
     s->sound &= s->centred | (left > FLR_LEAST_SLACK * weight);
 }
 
@@ -180,6 +186,9 @@ FLR_INLINE vec solve_lane_target(lane_system *s, ptrdiff_t column) {
         size = i < s->terms ? vec_max(size, square * lane_spread(s, i)) : size;
     }
     residual -= penalty;
+    if (!l->model.intercept)
+        size *= vec_min(vec_all(1), FLR_EXCUSED_OFFSET * FLR_EXCUSED_OFFSET *
+                                        lane_variation(s, column) / lane_cell(s, column, column));
     double noise = s->sums.noise;
     vec_mask settled =
         noise * noise * s->most * s->trace * gross < l->tolerance * l->tolerance * size;
@@ -282,7 +291,7 @@ __attribute__((noinline)) static unsigned fit_lanes(const flr_lanes *l, const la
     if (l->fits->stderrs)
         store_lanes(l, s.side, terms, l->fits->origin, terms);
     UNROLL for (int i = 0; i < LANES; i++) {
-        l->fits->rank[l->index[i]] = terms;
+        l->fits->rank[l->index[i]] = flr_min(size, (int64_t)sums->rows[i]) - intercept;
         l->fits->rows[l->index[i]] = (int64_t)sums->rows[i];
     }
     return vec_bits(s.sound);

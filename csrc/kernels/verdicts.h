@@ -22,7 +22,7 @@ FLR_INLINE vec residual_square(const flr_standards *rules, const flr_strip *s, p
     *doubt = (vec){0};
     if (!rules->interpolates) {
         residual = p.square - p.explained;
-        *doubt = 3 * FLR_FLOAT64_NOISE * p.square + rules->square_noise * p.scaled;
+        *doubt = rules->target_noise * p.square + rules->square_noise * p.scaled;
     }
     if (rules->penalized) {
         vec penalty = ridge * vec_load(s->plain + t);

@@ -33,6 +33,30 @@ static bool confirms_zeros(const flr_moments *moments, const flr_basis *surveyed
     return true;
 }
 
+/* A guess may leave columns of very different sizes. Sums do not mind, but a double-double product
+ * on the tile is only as exact as its largest term. Powers of two mend that without another pass.
+ */
+static void balance(flr_moments *moments) {
+    const flr_gram *gram = &moments->gram;
+    ptrdiff_t one = gram->size - 1;
+    double weight = dd_cell(gram, one, one).hi;
+    for (ptrdiff_t c = 0; c < one; c++) {
+        double square = dd_cell(gram, c, c).hi;
+        if (square == 0 ||
+            (square < FLR_MOST_IMBALANCE * weight && weight < FLR_MOST_IMBALANCE * square))
+            continue;
+        double factor = flr_unit_scale(sqrt(square / weight));
+        if (!isnormal(moments->basis.scale[c] * factor * 0x1p-3) ||
+            !isnormal(moments->basis.scale[c] * factor * 0x1p3))
+            continue;
+        moments->basis.scale[c] *= factor;
+        moments->basis.centre[c] *= factor;
+        for (ptrdiff_t j = 0; j <= one; j++)
+            dd_set_cell(gram, c, j,
+                        dd_scale(dd_cell(gram, c, j), j == c ? factor * factor : factor));
+    }
+}
+
 /* One pass as a rule, in a basis guessed from a few rows. A bad guess costs two more. */
 flr_status flr_take_moments(flr_context *context, const flr_design *design, flr_precision precision,
                             flr_moments *moments) {
@@ -43,14 +67,16 @@ flr_status flr_take_moments(flr_context *context, const flr_design *design, flr_
     FLR_TRY(flr_guess_basis(context, design, &moments->basis));
     FLR_TRY(flr_sum_moments(context, design, precision, moments));
     soundness result = soundness_of(moments);
-    if (result == SOUND)
-        return FLR_OK;
-    flr_basis surveyed;
-    FLR_TRY(flr_survey(context, design, &surveyed));
-    if (result == HAS_ZERO_COLUMNS && confirms_zeros(moments, &surveyed))
-        return FLR_OK;
-    moments->basis = surveyed;
-    return flr_sum_moments(context, design, precision, moments);
+    if (result != SOUND) {
+        flr_basis surveyed;
+        FLR_TRY(flr_survey(context, design, &surveyed));
+        if (result == UNSOUND || !confirms_zeros(moments, &surveyed)) {
+            moments->basis = surveyed;
+            return flr_sum_moments(context, design, precision, moments);
+        }
+    }
+    balance(moments);
+    return FLR_OK;
 }
 
 /* Data that lies about zero is left uncentred, because it then packs exactly, which halves the

@@ -81,6 +81,12 @@ flr_status flr_guess_basis(flr_context *context, const flr_design *design, flr_b
 flr_status flr_survey_targets(flr_context *context, const flr_design *design,
                               const flr_basis *features, flr_basis *basis);
 
+/* The rounding errors of rows that repeat do not average out. From a few samples, this is the
+ * factor by which a float64 sum may therefore err more than usual: exactly one if few rows repeat.
+ */
+flr_status flr_find_pile_up(flr_context *context, const flr_design *design, const flr_basis *basis,
+                            double *pile_up);
+
 /* ---- evaluate.c ---- */
 
 /* The position of the first value that is not finite, or `count`. */

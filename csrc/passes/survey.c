@@ -148,6 +148,38 @@ flr_status flr_guess_basis(flr_context *context, const flr_design *design, flr_b
     return survey(context, &sample, basis, NULL, &suspect);
 }
 
+/* Equal rows have equal products with a random vector, and unequal ones all but never. */
+flr_status flr_find_pile_up(flr_context *context, const flr_design *design, const flr_basis *basis,
+                            double *pile_up) {
+    enum { SAMPLES = 3, ROWS = 64, PLACES = 1 << 10 };
+    flr_design terms = flr_terms_alone(design);
+    ptrdiff_t width = flr_width(&terms.model), count = flr_min(ROWS, terms.rows);
+    ptrdiff_t samples = terms.rows < ROWS ? 0 : terms.rows < 16 * ROWS ? 1 : SAMPLES;
+    double *vector = FLR_TAKE(context, double, width), products[ROWS], repeats = 1;
+    FLR_TRY(context->status);
+    for (ptrdiff_t c = 0; samples && c < width; c++)
+        vector[c] = flr_random((uint64_t)c);
+    for (ptrdiff_t s = 0; s < samples; s++) {
+        flr_design sample =
+            flr_row_range(&terms, (terms.rows - count) * (2 * s + 1) / (2 * samples), count);
+        FLR_TRY(flr_sweep_rows(context, &sample, basis,
+                               &(flr_sweep){1, FLR_DOUBLE, vector, .products.hi = products}));
+        uint64_t seen[PLACES / 64] = {0};
+        ptrdiff_t distinct = 0, present = 0;
+        for (ptrdiff_t r = 0; r < count; r++) {
+            uint64_t place =
+                         flr_bits(products[r]) * 0x9e3779b97f4a7c15u / (UINT64_MAX / PLACES + 1),
+                     bit = (uint64_t)1 << place % 64;
+            distinct += !(seen[place / 64] & bit);
+            present += products[r] != 0;
+            seen[place / 64] |= bit;
+        }
+        repeats = fmax(repeats, (double)present / (double)distinct);
+    }
+    *pile_up = repeats > 2 ? fmax(1.5, FLR_MOST_PILE_UP * sqrt(repeats / ROWS)) : 1;
+    return FLR_OK;
+}
+
 /* What is wrong with a row, given its weight and the probe of its variables. */
 static flr_status fault_of_row(const flr_design *design, double weight, double flag) {
     if (weight == 0)

@@ -286,7 +286,8 @@ flr_status flr_cross_targets(flr_slabs *slabs, flr_target_sums *sums, flr_gram *
     /* The errors of separate chunks are taken to be independent, as far as there are sixteen. */
     bool chunked = layers > 2 * FLR_CHUNK_LAYERS * sums->parts;
     double chunks = chunked ? (double)layers / FLR_CHUNK_LAYERS : (double)sums->parts;
-    sums->noise = FLR_FLOAT64_NOISE / sqrt(fmin(chunks, 16));
+    sums->noise =
+        FLR_FLOAT64_NOISE * (slabs->pile_up > 1 ? slabs->pile_up : 1 / sqrt(fmin(chunks, 16)));
     sums->cells = flr_take_vector(context, sums->parts * sums->rows * sums->step, chunked);
 
     flr_mark mark = flr_set_mark(context);

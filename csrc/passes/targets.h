@@ -17,7 +17,8 @@ typedef struct {
     double *cells;
     ptrdiff_t loaded; /* the slab that `cells` holds, or -1 */
     flr_readers readers;
-    double *lows; /* a layer for each reader */
+    double *lows;   /* a layer for each reader */
+    double pile_up; /* for the caller to set */
 } flr_slabs;
 
 flr_status flr_open_slabs(flr_context *context, const flr_design *design, const flr_basis *basis,

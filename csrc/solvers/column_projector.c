@@ -193,82 +193,111 @@ static flr_status finish(flr_projector *self, const flr_gram *summed) {
     return FLR_OK;
 }
 
-/* Whether the units and the ridge leave the matrices within float64, and every dependency
- * is exact. */
+/* Whether the units and the ridge leave the matrices within float64. */
 static bool is_tame(const flr_factorization *factorization, double ridge) {
     const flr_moments *moments = factorization->moments;
     bool tame = factorization->triangle.rank && abs(flr_exponent(moments->basis.root_scale)) < 50 &&
                 ridge < 0x1p100;
     for (ptrdiff_t c = 0; c < moments->model.terms; c++)
         tame &= abs(flr_column_exponent(&moments->model, &moments->basis, c)) < 100;
-    for (ptrdiff_t d = 0; d < factorization->triangle.size - factorization->triangle.rank; d++) {
-        const flr_relation *dependency = &factorization->dependencies[d];
-        double norm = factorization->system.norms[dependency->column];
-        tame &= sqrt(fabs(dependency->square.hi)) + dependency->noise <= FLR_TOLERANCE * norm;
-    }
     return tame;
 }
 
-flr_status flr_start_column_projector(const flr_factorization *factorization, flr_projector *self,
-                                      bool shrinks, bool *possible) {
-    flr_context *context = self->context;
-    const flr_moments *moments = factorization->moments;
-    flr_penalized penalized = {.solver = factorization->solver};
-    bool mapped = flr_is_polynomial(&moments->model) ||
-                  factorization->triangle.rank < factorization->triangle.size;
-    *possible = is_tame(factorization, self->ridge);
-    /* The map is then that of the least norm, where every ridge's fit lies. */
-    if (mapped && shrinks)
-        self->ridge = 0;
-    if (!*possible)
-        return FLR_OK;
-    if (mapped && moments->gram.precision == FLR_DOUBLE)
-        return FLR_NEEDS_PRECISION;
-    if (!mapped && self->ridge > 0)
-        FLR_TRY(flr_penalize(&factorization->solver, &moments->model, self->ridge, &penalized));
-    const flr_conditioning *conditioning = penalized.solver.conditioning;
-    source *from = self->source = FLR_ZEROS(context, source, 1);
-    FLR_TRY(context->status);
-    from->factorization = factorization;
-    self->rules.penalized = shrinks || (!mapped && self->ridge > 0);
-    self->rules.interpolates = !shrinks && flr_is_saturated(factorization, self->ridge);
-    self->slabs = &from->slabs;
-    FLR_TRY(invert(self, from, penalized.solver.triangle));
-    FLR_TRY(find_widths(self, moments));
-    FLR_TRY(mapped ? map_by_solving(self, from) : map_directly(self, from));
-
-    double gain = sqrt(conditioning->inflation / conditioning->smallest);
-    double noise =
-        (moments->gram.precision == FLR_DOUBLE ? moments->gram.noise : 0) + FLR_FLOAT64_NOISE;
-    if (!mapped &&
-        FLR_TYPICAL_COEFFICIENTS * noise * gain * flr_map_gain(self) <= self->request->tolerance) {
-        self->whiten = from->whitening.matrix;
-        self->rules.errors =
-            (flr_error_model){gain, noise * gain * sqrt(conditioning->inflation), 0, 0};
-        self->rules.square_noise = noise * conditioning->inflation;
-        return flr_open_slabs(context, self->design, &moments->basis, NULL, FLR_DOUBLE,
-                              self->slabs);
+/* The most that a dependency may leave of its column. */
+static double inexactness(const flr_factorization *factorization) {
+    double most = 0;
+    for (ptrdiff_t d = 0; d < factorization->triangle.size - factorization->triangle.rank; d++) {
+        const flr_relation *dependency = &factorization->dependencies[d];
+        double left = sqrt(fabs(dependency->square.hi)) + dependency->noise;
+        most = left ? fmax(most, left / factorization->system.norms[dependency->column]) : most;
     }
-    self->whiten = flr_zero_matrix(context, self->size + 1, self->size + 1);
-    FLR_TRY(context->status);
-    for (ptrdiff_t i = 0; i <= self->size; i++)
-        flr_row(&self->whiten, i)[i] = 1;
-    double of_map =
-        mapped || self->sides ? moments->gram.noise * gain * gain : 0; /* it saw only the gram */
-    self->rules.errors = (flr_error_model){1, 0, DBL_EPSILON / 2 + of_map, 0};
-    self->rules.shortfall_gain = 2;
-    self->finish = finish;
+    return most;
+}
+
+/* Take A = Z if the bound on that allows. Otherwise whiten, in the precision that suffices. */
+static flr_status choose_columns(flr_projector *self, source *from,
+                                 const flr_conditioning *conditioning, bool mapped, bool shrinks) {
+    flr_context *context = self->context;
+    const flr_moments *moments = from->factorization->moments;
+    double pile_up, tolerance = self->request->tolerance, map_gain = flr_map_gain(self);
+    FLR_TRY(flr_find_pile_up(context, self->design, &moments->basis, &pile_up));
+    double gain = sqrt(conditioning->inflation / conditioning->smallest);
+    double noise = (moments->gram.precision == FLR_DOUBLE ? moments->gram.noise * pile_up : 0) +
+                   FLR_FLOAT64_NOISE;
+    bool whitens = mapped || FLR_TYPICAL_COEFFICIENTS * noise * gain * map_gain > tolerance;
     /* Whitening in float64 rounds Z, as a QR would. That errs with the coefficients, and with the
      * residual as far as the rows do not average it out; there are no fewer distinct ones than
      * terms. */
     double moved = FLR_SPREAD_ROUNDING * sqrt(conditioning->inflation);
     double of_residual = moved * gain / sqrt(fmin((double)self->size, FLR_AVERAGING_ROWS));
     bool fair = !mapped && !shrinks && !self->sides &&
-                FLR_FAIR_MARGIN * of_residual * flr_map_gain(self) <= self->request->tolerance;
-    if (fair) {
-        self->rules.errors.of_coefficients = 2 * moved;
-        self->rules.errors.of_residual = of_residual;
+                FLR_FAIR_MARGIN * of_residual * map_gain <= tolerance;
+    FLR_TRY(flr_open_slabs(context, self->design, &moments->basis,
+                           whitens ? &from->whitening : NULL,
+                           whitens && !fair ? FLR_DOUBLE_DOUBLE : FLR_DOUBLE, self->slabs));
+    self->slabs->pile_up = pile_up;
+    self->rules.target_noise = 3 * FLR_FLOAT64_NOISE * pile_up;
+    if (!whitens) {
+        self->whiten = from->whitening.matrix;
+        self->rules.errors =
+            (flr_error_model){gain, noise * gain * sqrt(conditioning->inflation), 0, 0};
+        self->rules.square_noise = noise * conditioning->inflation;
+        return FLR_OK;
     }
-    return flr_open_slabs(context, self->design, &moments->basis, &from->whitening,
-                          fair ? FLR_DOUBLE : FLR_DOUBLE_DOUBLE, self->slabs);
+    self->whiten = flr_zero_matrix(context, self->size + 1, self->size + 1);
+    FLR_TRY(context->status);
+    for (ptrdiff_t i = 0; i <= self->size; i++)
+        flr_row(&self->whiten, i)[i] = 1;
+    double of_gram = pile_up > 1 ? FLR_FLOAT64_NOISE * pile_up : DBL_EPSILON / 2;
+    double of_map =
+        mapped || self->sides ? moments->gram.noise * gain * gain : 0; /* it saw only the gram */
+    self->rules.errors =
+        (flr_error_model){1, fair ? 2 * moved : 0, of_gram + of_map, fair ? of_residual : 0};
+    self->rules.shortfall_gain = 2;
+    self->finish = finish;
+    return FLR_OK;
+}
+
+flr_status flr_start_column_projector(const flr_factorization *factorization, flr_projector *self,
+                                      bool shrinks, bool *possible) {
+    flr_context *context = self->context;
+    const flr_moments *moments = factorization->moments;
+    bool polynomial = flr_is_polynomial(&moments->model),
+         dependent = factorization->triangle.rank < factorization->triangle.size;
+    double left = inexactness(factorization);
+    *possible = is_tame(factorization, self->ridge) &&
+                left <= (shrinks ? FLR_FLOAT64_DEPENDENCY : FLR_TOLERANCE);
+    if (!*possible)
+        return FLR_OK;
+    /* Many ridges need the eigenvalues near their least, which then stands in for the least norm.
+     */
+    flr_penalized penalized;
+    bool penalizes = self->ridge > 0 && !polynomial && (shrinks || !dependent);
+    flr_status status =
+        penalizes ? flr_penalize(&factorization->solver, &moments->model, self->ridge, &penalized)
+                  : FLR_OK;
+    if (penalizes && dependent && status != FLR_NO_MEMORY && status != FLR_INTERRUPTED)
+        penalizes =
+            !status && penalized.conditioning.smallest * FLR_MOST_CONTRACTION > FLR_FLOAT64_NOISE;
+    else
+        FLR_TRY(status);
+    const flr_solver *solver = penalizes ? &penalized.solver : &factorization->solver;
+    bool mapped = polynomial || (dependent && !penalizes);
+    if (!(*possible = !mapped || left <= FLR_TOLERANCE))
+        return FLR_OK;
+    if (mapped &&
+        shrinks) /* the map is then that of the least norm, where every ridge's fit lies */
+        self->ridge = 0;
+    if (mapped && moments->gram.precision == FLR_DOUBLE)
+        return FLR_NEEDS_PRECISION;
+    source *from = self->source = FLR_ZEROS(context, source, 1);
+    FLR_TRY(context->status);
+    from->factorization = factorization;
+    self->rules.penalized = shrinks || penalizes;
+    self->rules.interpolates = !shrinks && flr_is_saturated(factorization, self->ridge);
+    self->slabs = &from->slabs;
+    FLR_TRY(invert(self, from, solver->triangle));
+    FLR_TRY(find_widths(self, moments));
+    FLR_TRY(mapped ? map_by_solving(self, from) : map_directly(self, from));
+    return choose_columns(self, from, solver->conditioning, mapped, shrinks);
 }

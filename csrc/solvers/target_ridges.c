@@ -59,6 +59,21 @@ static ptrdiff_t sort_by_ridge(const double *ridges, flr_choice choice, entry *e
     return distinct;
 }
 
+static bool has_many_values(const double *ridges, ptrdiff_t count, double *least) {
+    double seen[FLR_FEW_RIDGES + 1];
+    int distinct = 0;
+    *least = INFINITY;
+    for (ptrdiff_t t = 0; t < count; t++) {
+        *least = ridges[t] < *least ? ridges[t] : *least;
+        bool known = distinct > FLR_FEW_RIDGES;
+        for (int i = 0; !known && i < distinct; i++)
+            known = seen[i] == ridges[t];
+        if (!known)
+            seen[distinct++] = ridges[t];
+    }
+    return distinct > FLR_FEW_RIDGES;
+}
+
 static flr_status solve_by_target(flr_context *context, const flr_request *request,
                                   ptrdiff_t targets, flr_share_solver *solve, void *job,
                                   flr_solution *solution) {
@@ -67,23 +82,24 @@ static flr_status solve_by_target(flr_context *context, const flr_request *reque
     ptrdiff_t *picks = FLR_TAKE(context, ptrdiff_t, targets);
     FLR_TRY(context->status);
     flr_mark mark = flr_set_mark(context);
-    flr_choice left = {NULL, 0, targets};
+    flr_share share = {0, ridges, {NULL, 0, targets}, solution};
+    if (has_many_values(ridges, targets, &share.ridge))
+        FLR_TRY(solve(job, &share));
     /* Far above the least ridge the eigenvalues may be too rough, so what is left starts again. */
+    flr_choice left;
     for (int round = 0;; round++) {
-        bool many = sort_by_ridge(ridges, left, entries, picks) > FLR_FEW_RIDGES;
-        left = (flr_choice){round || !many ? picks : NULL, 0, left.count};
+        bool many = sort_by_ridge(ridges, share.choice, entries, picks) > FLR_FEW_RIDGES;
+        left = (flr_choice){picks, 0, share.choice.count};
         flr_release(context, mark);
         if (!many || round == FLR_MOST_REFINEMENTS)
             break;
         ptrdiff_t least = 0;
-        while (round && entries[least].ridge == entries[0].ridge)
+        while (entries[least].ridge == entries[0].ridge) /* no eigenvalues can help these */
             least++;
-        if (least) /* no eigenvalues can help these */
-            FLR_TRY(solve(job, &(flr_share){entries[0].ridge, NULL, {picks, 0, least}, solution}));
-        flr_share share = {entries[least].ridge, ridges, flr_part_of(left, least, targets),
-                           solution};
+        FLR_TRY(solve(job, &(flr_share){entries[0].ridge, NULL, {picks, 0, least}, solution}));
+        share =
+            (flr_share){entries[least].ridge, ridges, flr_part_of(left, least, targets), solution};
         FLR_TRY(solve(job, &share));
-        left = share.choice;
     }
     for (ptrdiff_t first = 0, end = 0; first < left.count; first = end) {
         while (end < left.count && entries[end].ridge == entries[first].ridge)

@@ -86,6 +86,8 @@ def _readable(array: Any) -> Any:
 
 @overload(_readable, strict=False)
 def _typed_readable(array: Any) -> Any:
+    if isinstance(array, types.Optional):
+        return lambda array: _readable(array[:])
     if array.dtype in _TYPES:
         return lambda array: array
     wider = np.float64 if array.dtype == types.uint64 else np.int64
@@ -95,9 +97,11 @@ def _typed_readable(array: Any) -> Any:
 @register_jitable
 def _solve(coef: Any, X: Any, y: Any, weights: Any, ridge: Any) -> Any:
     if weights is None:
-        status, place = _call(_readable(X), _readable(y), None, float(ridge), coef)
+        status, place = _call(_readable(X), _readable(y), None, np.float64(ridge), coef)
     else:
-        status, place = _call(_readable(X), _readable(y), _readable(weights), float(ridge), coef)
+        status, place = _call(
+            _readable(X), _readable(y), _readable(weights), np.float64(ridge), coef
+        )
     if status == 0:
         return coef
     # Numba loses an exception on a worker of `prange`, and with it the rest of that worker's turns.

@@ -20,7 +20,7 @@ def read_flag(name: str, value: Any, allowed: str = "True or False") -> bool:
 
 def read_number(name: str, value: Any) -> float:
     if not isinstance(value, Real) or isinstance(value, bool):
-        raise TypeError(f"{name} must be a number, not {value!r}.")
+        raise TypeError(f"{name} must be a number, not {value!r:.60}.")
     return float(value)
 
 

@@ -222,3 +222,12 @@ def test_the_condition_estimate(n, intercept):
 def test_rss_keeps_its_digits_when_residuals_are_close_to_the_rounding_of_y(m, cond, noise):
     X, y = planted(m, 3, cond=cond, noise=noise)
     assert abs(fastlr.fit(X, y).rss / exact_fit(X, y).rss - 1) < 1e-7
+
+
+def test_sorted_replicates_keep_twelve_digits():
+    for seed in range(300):
+        rng = np.random.default_rng(seed)
+        X = rng.standard_normal((7, 5)) + 10 ** rng.uniform(0.3, 1) * rng.standard_normal((7, 1))
+        y = X @ rng.standard_normal(5) + rng.standard_normal(7)
+        fit = fastlr.fit(X.repeat(150, 0), y.repeat(150), intercept=False)
+        assert correct_digits(fit.coef, exact_fit(X, y, intercept=False)) >= 12

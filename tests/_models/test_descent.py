@@ -433,3 +433,8 @@ def test_the_stable_rate_without_an_intercept_and_with_few_rows(X):
     with pytest.raises(fastlr.DivergenceError) as caught:
         fastlr.gradient_descent(X, np.ones(len(X)), intercept=False, scale=None, learning_rate=50)
     assert caught.value.stable_rate == pytest.approx(2 * len(X) / np.linalg.norm(X, 2) ** 2)
+
+
+def test_a_large_constant_target_has_no_slopes():
+    X = np.random.default_rng(0).standard_normal((5, 2))
+    assert fastlr.fit(X, np.full(5, 1.7e18), solver="gd").theta.tolist() == [1.7e18, 0, 0]

@@ -145,3 +145,39 @@ def test_one_design_for_many_series(monkeypatch):
     y[41, 7] = np.nan
     with pytest.raises(ValueError, match="y has a missing value in group 41, row 7"):
         fastlr.fit_groups(X, y)
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+def test_a_ridge_on_fewer_rows_than_columns(isa, intercept):
+    rng = np.random.default_rng(0)
+    groups = np.repeat(np.arange(16), np.arange(16) % 8 + 2)
+    X, y = np.float32(rng.standard_normal((len(groups), 6))), rng.standard_normal(len(groups))
+    X[6] = X[5]
+    fits = fastlr.fit_groups(X, y, groups, ridge=0.1, intercept=intercept)
+    for group in range(16):
+        rows = groups == group
+        assert_like_a_single_fit(fits, group, X[rows], y[rows], 12, ridge=0.1, intercept=intercept)
+
+
+def test_the_offset_of_a_target_costs_no_digits_without_an_intercept():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((9, 60, 3))
+    X[..., 0] = 1.7e9 + 60 * np.arange(60)
+    y = X.sum(axis=2) + 1e-4 * rng.standard_normal((9, 60))
+    exact = [exact_fit(*pair, intercept=False).coef for pair in zip(X, y, strict=True)]
+    assert_allclose(fastlr.solve(X, y), exact, rtol=1e-9)
+    assert_allclose(fastlr.solve(X[0], y[0]), exact[0], rtol=1e-9)
+
+
+def test_series_that_share_their_design_and_weights():
+    rng = np.random.default_rng(0)
+    X, Y, weights = rng.standard_normal((1, 30, 3)), rng.standard_normal((9, 30, 2)), rng.random(30)
+    expected = fastlr.solve(X.repeat(9, 0), Y, weights=np.tile(weights, (9, 1)))
+    assert_allclose(fastlr.solve(X, Y, weights=weights), expected, rtol=1e-10)
+    assert_allclose(fastlr.solve(X.repeat(9, 0), Y, weights=weights[None]), expected, rtol=1e-10)
+    assert_allclose(fastlr.solve(X, Y[..., 0], weights=weights), expected[..., 0], rtol=1e-10)
+    Y[4, 7, 1] = np.nan
+    with pytest.raises(ValueError, match="y has a missing value in group 4, row 7, column 1"):
+        fastlr.solve(X, Y)
+    with pytest.raises((TypeError, ValueError), match="y"):
+        fastlr.solve(X, None)

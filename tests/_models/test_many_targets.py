@@ -249,3 +249,31 @@ def test_whitening_holds_when_rows_repeat(cond):
     Y = rng.standard_normal((20, 60))
     fit = fastlr.fit(np.tile(X, (64, 1)), np.tile(Y, (64, 1)), intercept=False)
     assert correct_digits(fit.coef, exact_fit(X, Y, intercept=False)) >= 12
+
+
+def test_columns_in_very_different_units_without_an_intercept():
+    rng = np.random.default_rng(0)
+    a, b, c = rng.standard_normal((3, 150))
+    Y = rng.standard_normal((150, 100))
+    for X in np.c_[a * 0 + 1, 1.7e18 + 6e10 * np.arange(150), a], np.c_[a, a + 1e-7 * b, 1e18 * c]:
+        assert correct_digits(fastlr.solve(X, Y), exact_fit(X, Y, intercept=False)) >= 12
+
+
+@pytest.mark.parametrize("repeats", [150, 1500])
+@pytest.mark.parametrize(("offset", "ridge"), [(1000, 0), (30, 0.3)])
+def test_runs_of_repeated_rows(isa, repeats, offset, ridge):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((20, 9)) + offset * rng.standard_normal((20, 1))
+    Y = X @ rng.standard_normal((9, 60))
+    fit = fastlr.fit(X.repeat(repeats, 0), Y.repeat(repeats, 0), ridge=ridge)
+    assert_accurate(fit, exact_fit(X, Y, weights=np.full(20, float(repeats)), ridge=ridge))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_ridge_for_each_target_with_a_repeated_row_or_column(axis):
+    rng = np.random.default_rng(0)
+    X, Y = rng.standard_normal((16, 16)), rng.standard_normal((16, 12))
+    X.swapaxes(0, axis)[1] = X.swapaxes(0, axis)[0]
+    ridges = np.geomspace(1e-3, 1e3, 12)
+    for coef, y, ridge in zip(fastlr.solve(X, Y, ridge=ridges).T, Y.T, ridges, strict=True):
+        assert correct_digits(coef, exact_fit(X, y, ridge=ridge, intercept=False)) >= 12

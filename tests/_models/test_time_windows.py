@@ -46,7 +46,7 @@ def test_each_window_is_the_fit_of_its_rows(isa, seed):
         weights=weights if seed % 4 == 0 else None,
     )
     for row in rng.integers(m, size=6):
-        inside = (time > time[row] - span) & (time <= time[row]) & (groups == groups[row])
+        inside = (time[row] - time < span) & (time <= time[row]) & (groups == groups[row])
         inside &= ~np.isnan(y)
         if inside.sum() < (1 if ridge else n + 1):
             assert fits.n_rows[row] == 0
@@ -71,6 +71,8 @@ def test_times_are_compared_exactly():
     top = np.iinfo(np.int64).max
     assert counts(np.array([-top, 0, top - 1, top]), 2) == [1, 1, 1, 2]
     assert counts(np.array([1, 2**63, 2**63 + 1], np.uint64), 2) == [1, 1, 2]
+    assert counts(2.0**53 + 2 * np.arange(3), 2.5) == [1, 2, 2]
+    assert counts(np.arange(3).astype("M8[10ms]"), timedelta.max) == [1, 2, 3]
     assert counts([1e17, 1e17, 2e17], 1) == [2, 2, 1]
     stamps = np.datetime64("2024-01-01", "ns") + np.array([0, 1, 2])
     assert counts(stamps, pd.Timedelta(2, "ns")) == [1, 2, 2]
@@ -158,3 +160,15 @@ def test_the_time_is_a_feature_only_if_named(panel):
     fits = fastlr.fit_rolling(panel, "y", timedelta(9), time="day", features=["day"])
     assert_array_equal(fits.n_rows, [6, 2, 4] * 2)
     assert_allclose(fits.coef[0, 0], 2.5 / 86_400)
+
+
+def test_times_keep_their_zone_and_unit_in_another_library(panel):
+    frame = roll(panel).to_frame("polars")
+    assert len(pl.from_pandas(panel).join(frame, on=["ticker", "day"])) == 6
+    indexed = panel.set_index("day").drop(columns="ticker")
+    fits = fastlr.fit_rolling(indexed, "y", timedelta(2), time=indexed.index)
+    assert fits.to_frame()["day"].dtype == panel["day"].dtype
+    with pytest.raises(ValueError, match="name of its index"):
+        fastlr.fit_rolling(indexed, "y", timedelta(2), time="day")
+    fits = fastlr.fit_rolling([1, 2], [1, 2], timedelta(1), time=np.array([0, 1], "m8[10ms]"))
+    assert fits.to_frame("polars")["time"][1] == timedelta(milliseconds=10)

@@ -61,7 +61,8 @@ class Table(NamedTuple):
     def series(self) -> list[Any]:
         """The columns as the user held them, or nothing unless all are series."""
         columns = [get() for get in self.getters.values()]
-        if not self.named or not all(map(is_tabular, columns)):
+        columns = [c.to_series() if hasattr(c, "get_indexer") else c for c in columns]
+        if not all(map(is_tabular, columns)):
             return []
         import narwhals.stable.v2 as nw
 
@@ -80,6 +81,8 @@ class Table(NamedTuple):
         names = {name.casefold(): name for name in self.getters}
         if len(names) == 1 and absent in re.split(r"[,;|\t]", next(iter(self.getters))):
             return "It has a single column, so the file was read with the wrong separator."
+        if absent in map(str, getattr(self.pandas_index, "names", ())):
+            return "That is the name of its index, which reset_index() makes a column."
         if close := get_close_matches(absent.casefold(), names, 1):
             return f"Did you mean {names[close[0]]!r}?"
         return f"It has {listing(list(self.getters)) or 'none'}."

@@ -20,18 +20,21 @@ def is_stack(X: Any) -> bool:
 
 
 def read_stacks(X: Any, **others: Any) -> list[Any]:
-    """X and the others as arrays that match. One slice of X may serve for all the groups of y."""
+    """X and the others as arrays that match. One slice of X or the weights may serve all groups."""
     stacks: list[Any] = [
         _as_array(X, "X"),
         *(None if v is None else _as_array(v, k) for k, v in others.items()),
     ]
     groups, rows = stacks[0].shape[:2]
-    if groups == 1 and others and stacks[1].ndim > 1:
+    if groups == 1 and np.ndim(stacks[1] if others else None) > 1:
         groups = len(stacks[1])
     if not groups or not rows:
         name = "y" if rows and len(stacks[0]) else "X"
         raise bad_value(f"{name} has no rows: its shape is {stacks[name == 'y'].shape}.")
-    for name, other in zip(others, stacks[1:], strict=True):
+    for place, (name, other) in enumerate(zip(others, stacks[1:], strict=True), 1):
+        if name == "weights" and other is not None and other.shape in ((rows,), (1, rows)):
+            stacks[place] = other.reshape(1, rows)
+            continue
         if other is not None and (other.shape[:2] != (groups, rows) or other.ndim > 3):
             raise bad_value(
                 f"{'X has' if groups == len(stacks[0]) else 'There are'} {groups} groups of "
@@ -52,11 +55,13 @@ def stack_pieces(stacks: list[Any], groups: int) -> Iterator[tuple[range, int, l
         s[0].nbytes for s in given if len(s) < groups or s.strides[0] != rows * s.strides[1]
     )
     step = min(groups, max(1, _PIECE_BYTES // copied)) if copied else groups
-    shared = stacks[0].repeat(step, axis=0) if len(stacks[0]) < groups else None
+    shared = [s.repeat(step, axis=0) if s is not None and len(s) < groups else None for s in stacks]
     for first in range(0, groups, step):
         piece = range(first, min(first + step, groups))
-        parts = [s if s is None else s[first : piece.stop] for s in stacks]
-        parts[0] = parts[0] if shared is None else shared[: len(piece)]
+        parts = [
+            s if s is None else s[first : piece.stop] if tiled is None else tiled[: len(piece)]
+            for s, tiled in zip(stacks, shared, strict=True)
+        ]
         yield (
             piece,
             rows,

@@ -41,6 +41,8 @@ class Times(NamedTuple):
         values = self.values
         if values.dtype == np.uint64:
             values = values ^ np.uint64(1 << 63)  # which keeps their differences as int64
+        elif values.dtype.itemsize > 8:
+            values = values - np.nanmin(values, initial=np.inf, where=~self.missing)
         values = np.ascontiguousarray(values, float if values.dtype.kind == "f" else np.int64)
         return np.where(self.missing, 0, values) if self.missing.any() else values
 
@@ -76,6 +78,8 @@ def _read_duration(window: Any) -> Any:
             f"time holds dates or durations, so window must be a timedelta or a timedelta64, such "
             f"as timedelta(days=30), not {window!r}."
         )
+    if type(window) is timedelta:  # which may be too long for NumPy
+        return Fraction(window // timedelta(microseconds=1), 10**6)
     duration: Any = as_quantities([window])[0]
     if np.datetime_data(duration.dtype)[0] not in _SECONDS:
         raise ValueError(f"window must have a unit of fixed length, such as days, not {window!r}.")

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from fastlr._data.reading import check_system, read
 from fastlr._data.spec import Spec, read_spec
-from fastlr._data.stacks import is_stack
+from fastlr._data.stacks import is_stack, read_stacks
 from fastlr._errors import ConvergenceError
 from fastlr._fastlr import (
     CHEAP_ITERATION,
@@ -169,11 +170,28 @@ def solve(X: Any, y: Any, *, weights: Any = None, ridge: Any = 0.0) -> Floats:
         return solve_design(design, ridge)
     spec = read_spec(y, weights, intercept=False, ridge=ridge, by_target=True)
     if is_stack(X):
-        return solve_stack(X, spec)
+        shared = _solve_shared(X, spec)
+        return solve_stack(X, spec) if shared is None else shared
     design = read(X, spec, as_given=True)
     if _iterates(design, spec) and (descent := _try_descent(design, spec)):
         return descent.coef.copy()
     return solve_design(design, _ridges(design, spec))
+
+
+def _solve_shared(X: Any, spec: Spec) -> Floats | None:
+    """Series that share a design and weights are its targets. The stack explains mistakes."""
+    if len(X) > 1 or spec.ridges is not None:
+        return None
+    X, y, weights = read_stacks(X, y=spec.y, weights=spec.weights)
+    if y is None or (weights is not None and weights.shape != X.shape[:2]):
+        return None
+    targets = y.swapaxes(0, 1).reshape(X.shape[1], -1)
+    with suppress(ValueError):
+        coef = solve(
+            X[0], targets, weights=weights if weights is None else weights[0], ridge=spec.ridge
+        )
+        return np.array(coef.reshape(len(coef), len(y), *y.shape[2:]).swapaxes(0, 1), order="C")
+    return None
 
 
 def _iterates(design: Design, spec: Spec) -> bool:

@@ -49,7 +49,7 @@ def fit_groups(
     groups : array_like of shape (m,), or one or more column names
         A label per row, in any order. Left out for a stack.
     weights, intercept, ridge, degree, missing, features, categories
-        As for `fit`. With a stack, `weights` has shape (g, m).
+        As for `fit`. With a stack, `weights` has shape (g, m), or (m,) for all groups.
 
     Returns
     -------
@@ -227,7 +227,7 @@ def solve_stack(X: Any, spec: Spec) -> Floats:
 def _fit_stack(X: Any, spec: Spec, coefficients_only: bool = False) -> tuple[Design, ManyFits, str]:
     """The design of the last piece, then as `_fit_series`."""
     stacks = read_stacks(X, y=spec.y, weights=spec.weights)
-    count, ill_conditioned, swamping = len(stacks[1]), 0, ""
+    count, ill_conditioned, swamping = max(len(s) for s in stacks if s is not None), 0, ""
     for groups, rows, (flat, y, weights) in stack_pieces(stacks, count):
         design = read(flat, spec._replace(y=y, weights=weights))
         design.stack = groups.start, rows

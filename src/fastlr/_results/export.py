@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,7 +63,25 @@ def row_columns(labels: Mapping[str, Any]) -> tuple[KeyColumn, ...]:
 
 
 def _own_series(table: Any) -> list[Any]:
-    return [column.copy() if hasattr(column, "iloc") else column for column in table.series()]
+    return [_take(column, np.arange(table.rows)) for column in table.series()]
+
+
+def _take(series: Any, rows: Any) -> Any:
+    import narwhals.stable.v2 as nw
+
+    return nw.maybe_reset_index(nw.from_native(series, series_only=True)[rows]).to_native()
+
+
+def _convert(series: Any, library: str) -> Any:
+    """In its own type, or None. Libraries pass their types to each other through Arrow."""
+    import narwhals.stable.v2 as nw
+
+    own = nw.from_native(series, series_only=True)
+    if own.implementation.name.lower() == library:
+        return series
+    if not find_spec("pyarrow") or own.dtype in (nw.Object, nw.Unknown):
+        return None
+    return {"pandas": own.to_pandas, "polars": own.to_polars, "pyarrow": own.to_arrow}[library]()
 
 
 def make_frame(
@@ -90,9 +109,9 @@ def make_frame(
 
     zoned = []
     for key in keys:
-        series = None if key.series is None else nw.from_native(key.series, series_only=True)
-        if series is not None and series.implementation.name.lower() == library:
-            add(key.name, nw.maybe_reset_index(series[rows]).to_native())
+        series = None if key.series is None else _convert(_take(key.series, rows), library)
+        if series is not None:
+            add(key.name, series)
         elif (name := add(key.name, key.take(rows))) and key.zoned:
             zoned.append(name)
     for name, values in columns:
@@ -112,7 +131,8 @@ def _as_column(values: np.ndarray) -> Any:
     """In a type that every library takes. Polars has no months or seconds, for one."""
     if values.dtype.kind in "OU":
         return values.tolist()
-    unit = np.datetime_data(values.dtype)[0] if values.dtype.kind in "Mm" else "ns"
-    if unit in ("ms", "us", "ns") or values.dtype == "M8[D]":
+    if values.dtype.kind not in "Mm" or values.dtype == "M8[D]":
         return values
-    return values.astype(f"{values.dtype.kind}8[ms]")
+    unit = np.datetime_data(values.dtype)[0]
+    unit = unit if unit in ("us", "ns") else "ns" if unit in ("ps", "fs", "as") else "ms"
+    return values.astype(f"{values.dtype.kind}8[{unit}]", copy=False)
