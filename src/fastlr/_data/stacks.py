@@ -26,7 +26,7 @@ def read_stacks(X: Any, **others: Any) -> list[Any]:
         *(None if v is None else _as_array(v, k) for k, v in others.items()),
     ]
     groups, rows = stacks[0].shape[:2]
-    if groups == 1 and np.ndim(stacks[1] if others else None) > 1:
+    if groups == 1 and others and np.ndim(stacks[1]) > 1:
         groups = len(stacks[1])
     if not groups or not rows:
         name = "y" if rows and len(stacks[0]) else "X"
