@@ -163,8 +163,9 @@ flr_status flr_find_fault(flr_context *context, const flr_design *design);
 
 /* ---- Passes over the data ------------------------------------------------------------------ */
 
-/* The steps of the ladder in moments/ladder.c, from the cheapest up. */
-typedef enum { FLR_DOUBLE, FLR_DOUBLE_DOUBLE } flr_precision;
+/* The steps of the ladder in moments/ladder.c, from the cheapest up. Only a gram can be single: its
+ * products are float32, and its cells float64. */
+typedef enum { FLR_SINGLE = -1, FLR_DOUBLE, FLR_DOUBLE_DOUBLE } flr_precision;
 
 /* Per column of Z, over the rows that are present. Values are taken before weighting. */
 typedef struct {
@@ -182,9 +183,11 @@ typedef struct {
     flr_precision precision; /* of the work, whether or not the results have a lo */
     const double *vectors;   /* count x width; if NULL, `products` is an input */
     flr_vector products;     /* rows x count: Z v; optional */
-    flr_vector gradients;    /* count x width: Z' (Z v); optional */
-    flr_vector squares;      /* count: |Z v|^2; optional */
-    bool by_vector;          /* the products are count x rows instead */
+    flr_vector gradients; /* count x width: Z' (Z v); optional. With a lo, long sums lose nothing */
+    flr_vector squares;   /* count: |Z v|^2; optional */
+    bool by_vector;       /* the products are count x rows instead */
+    bool of_factors;      /* gradients are wanted only for the terms and any intercept */
+    bool plain_products;  /* Z v may be float64, whatever the precision */
     bool tiled; /* many vectors may go to the tile, whose double-double is 8 bits coarser */
 } flr_sweep;
 
@@ -337,9 +340,10 @@ typedef struct {
     /* For callers within the core: */
     bool keep_doubtful; /* take no column for rounding on the evidence of the targets */
     ptrdiff_t
-        other_targets; /* in other turns, each of which may find such a column a use by chance */
-    bool one_pass;     /* sum well enough at once, since every ridge would need refinement */
-    double *held_out;  /* see flr_solve_by_rows */
+        other_targets;   /* in other turns, each of which may find such a column a use by chance */
+    bool one_pass;       /* sum well enough at once, since every ridge would need refinement */
+    double single_limit; /* the most contraction at which float32 sums serve, and pay */
+    double *held_out;    /* see flr_solve_by_rows */
 } flr_request;
 
 typedef enum { FLR_BY_COLUMNS, FLR_BY_ROWS, FLR_BY_ITERATION } flr_route;

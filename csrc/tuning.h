@@ -37,6 +37,8 @@ enum {
     /* Through the rows, so many targets for each term repay making one matrix of a projector's two.
      */
     FLR_FOLDED_SHARE = 2,
+    /* With so many rows for each term, judging float32 sums in vain costs under a third. */
+    FLR_SINGLE_TALLNESS = 6,
     /* Up to this many ridges, a factor for each is quicker than one eigendecomposition. */
     FLR_FEW_RIDGES = 4,
     /* Up to this many terms, even the double-double gram of few rows takes only microseconds. */
@@ -94,6 +96,8 @@ enum {
     /* Up to this many cells, sums that turn out to need scaling cost only microseconds
      * to repeat. */
     FLR_UNSCALED_CELLS = 20000,
+    /* A third pass to bound the error of float32 sums would make giving them up too costly. */
+    FLR_MOST_PROBINGS = 2,
     /* Each step of refinement gains six digits, so more steps mean that it does not converge. */
     FLR_MOST_REFINEMENTS = 5,
 };
@@ -105,8 +109,12 @@ enum {
 
 /* The error of a cell of a gram or a factor, relative to the root of its two diagonal cells: a few
  * roundings of each precision. */
+#define FLR_FLOAT32_NOISE 0x1p-22
 #define FLR_FLOAT64_NOISE 0x1p-51
 #define FLR_DOUBLE_DOUBLE_NOISE 0x1p-100
+
+/* Unless float32 sums are exact, their errors have not been seen to average out below this. */
+#define FLR_LEAST_FLOAT32_NOISE 0x1p-31
 
 /* A float64 sum of a block of equal rows errs this many times as much. */
 #define FLR_MOST_PILE_UP 5.0
@@ -128,6 +136,13 @@ enum {
 /* A float64 factor serves while a solve with it keeps this relative error: enough for the six
  * digits of standard errors, and for refinement to gain six digits a step. */
 #define FLR_MOST_CONTRACTION 0x1p-22
+
+/* The same for a measured bound, which needs no room: standard errors err by half of it. */
+#define FLR_MEASURED_CONTRACTION 1e-6
+
+/* Four random probes understate a direction by more than this one time in ten, and by twice as
+ * much one time in 150. */
+#define FLR_PROBE_MARGIN 2
 
 /* The same where it need only prove the rank, and gain two digits a step. Real errors are a hundred
  * times below the bound. */
@@ -242,12 +257,20 @@ enum {
     FLR_MOST_ROWS = 256,
     /* The same in double-double, where longer sums would lose bits to their anchor. */
     FLR_DOUBLE_DOUBLE_ROWS = 64,
+    /* While so many rows fit so many bytes, they are worth fetching to the first level ahead. */
+    FLR_NEAR_ROWS = 64,
+    FLR_NEAR_BYTES = 16 << 10,
     /* Rows of a result whose panels stay in the second-level cache while all columns pass by. */
     FLR_BAND = 144,
-    /* Up to this width, the tiles are too short to prefetch the next block on their own. */
+    /* Up to this width, a block of the most rows stays in the first-level cache. */
     FLR_NARROW_GRAM = 12,
+    /* Up to this width, double-double products are quicker along the rows than across them. */
+    FLR_WIDEST_BY_COLUMNS = 48,
     /* Up to this width, 64 parts of the rows can each have a gram within FLR_PART_BYTES. */
     FLR_WIDEST_IN_PARTS = 264,
+    /* Columns of a slab that one task packs: whole panels of any type, in the second-level cache.
+     */
+    FLR_CHUNK_COLUMNS = 256,
     /* Columns that Cholesky eliminates at once: deep enough for the tile to run at its peak. */
     FLR_CHOLESKY_BLOCK = 96,
     /* Rows or columns of a triangular solve in one task: two tiles wide on AVX-512. */
@@ -265,6 +288,8 @@ enum {
     FLR_CHUNK_LAYERS = 8,
     /* The mean of this many rows centres a target to within half its deviation. */
     FLR_SAMPLED_ROWS = 4,
+    /* That of so many is a fair guess at the centre of any variable. */
+    FLR_GUESSED_ROWS = 16,
     /* Packed cells that wait for the lanes stay in the second-level cache. */
     FLR_LANE_CELLS = 1 << 15,
     /* Among so many groups, most find others of their length to share a vector with. */

@@ -13,6 +13,7 @@ typedef struct {
     flr_gram rest;    /* the part of `work` that they update */
     ptrdiff_t side;
     double *upper; /* room for a block */
+    double *signs; /* minus ones */
 } cholesky_job;
 
 static void load_strip(void *argument, ptrdiff_t strip, int worker) {
@@ -36,16 +37,15 @@ static void factor_diagonal(const cholesky_job *job, ptrdiff_t count) {
     const flr_kernels *kernels = job->kernels;
     const flr_system *system = job->system;
     ptrdiff_t step = job->work.step;
-    double *corner = job->work.cells.hi + job->first * (step + 1), floors[BLOCK], signs[BLOCK];
+    double *corner = job->work.cells.hi + job->first * (step + 1), floors[BLOCK];
     for (ptrdiff_t j = 0; j < count; j++) {
         double norm = system->norms[system->columns[job->first + j]];
         floors[j] = (system->rough_factor ? FLR_ROUGH_PIVOT : FLR_SMALLEST_PIVOT) * norm * norm;
     }
     ptrdiff_t padded = flr_round_up(count, FLR_ROW_GROUP);
-    flr_fill(signs, padded, -1);
     flr_view lower = flr_view_rows(kernels, corner, step),
              upper = flr_view_rows(kernels, job->upper, padded);
-    kernels->transpose(lower, upper, padded, padded, signs);
+    kernels->transpose(lower, upper, padded, padded, job->signs);
     kernels->factor_upper(job->upper, padded, count, floors);
     kernels->transpose(upper, lower, padded, padded, NULL);
 }
@@ -53,23 +53,19 @@ static void factor_diagonal(const cholesky_job *job, ptrdiff_t count) {
 static void solve_strip(void *argument, ptrdiff_t strip, int worker) {
     (void)worker;
     const cholesky_job *job = argument;
-    ptrdiff_t lanes = job->kernels->lanes, step = job->work.step, top = strip * STRIP;
+    const flr_kernels *kernels = job->kernels;
+    ptrdiff_t lanes = kernels->lanes, step = job->work.step, top = strip * STRIP;
     flr_packed packed = job->below;
     packed.cells = dd_tail(packed.cells, top / lanes * packed.panel_step);
     packed.columns = flr_min(STRIP, packed.columns - top);
     double *rows = job->work.cells.hi + (job->first + BLOCK + top) * step + job->first;
-    for (ptrdiff_t i = 0; i < flr_round_up(packed.columns, lanes); i++) {
-        double *cells = packed.cells.hi + i / lanes * packed.panel_step + i % lanes;
-        for (ptrdiff_t k = 0; k < BLOCK; k++)
-            cells[k * lanes] = i < packed.columns ? -rows[i * step + k] : 0;
-    }
-    job->kernels->solve_rows(flr_view_packed(job->kernels, &packed), BLOCK, packed.columns,
-                             job->work.cells.hi + job->first * (step + 1), step, 1);
-    for (ptrdiff_t i = 0; i < packed.columns; i++) {
-        const double *cells = packed.cells.hi + i / lanes * packed.panel_step + i % lanes;
-        for (ptrdiff_t k = 0; k < BLOCK; k++)
-            rows[i * step + k] = cells[k * lanes];
-    }
+    flr_view stored = flr_view_rows(kernels, rows, step),
+             turned = flr_view_packed(kernels, &packed);
+    ptrdiff_t padded = flr_round_up(packed.columns, lanes);
+    kernels->transpose(stored, turned, padded, BLOCK, job->signs);
+    kernels->solve_rows(turned, BLOCK, padded, job->work.cells.hi + job->first * (step + 1), step,
+                        1);
+    kernels->transpose(turned, stored, BLOCK, padded, NULL);
 }
 
 static void update_cell(void *argument, ptrdiff_t index, int worker) {
@@ -86,7 +82,7 @@ static flr_status update_rest(flr_context *context, cholesky_job *job) {
     job->rest = (flr_gram){dd_tail(job->work.cells, done * (job->work.step + 1)), size,
                            job->work.step, FLR_DOUBLE, 0};
     int workers = flr_workers(context, size, (double)(size * (size + 2 * BLOCK)) * BLOCK / 16);
-    job->side = flr_cell_side(job->kernels, size, workers, &cells);
+    job->side = flr_cell_side(job->kernels->tile_columns, size, workers, &cells);
     FLR_TRY(flr_parallel_for(context, flr_ceil_div(size, STRIP), workers, solve_strip, job));
     return flr_parallel_for(context, cells, workers, update_cell, job);
 }
@@ -120,6 +116,8 @@ flr_status flr_cholesky(flr_context *context, const flr_system *system, flr_tria
     ptrdiff_t *kept = FLR_TAKE(context, ptrdiff_t, size);
     ptrdiff_t side = flr_min(BLOCK, flr_round_up(size, FLR_ROW_GROUP));
     job.upper = FLR_TAKE(context, double, side *side);
+    double signs[BLOCK];
+    flr_fill(job.signs = signs, side, -1);
     if (size > BLOCK) {
         job.below = (flr_packed){.rows = BLOCK, .panel_step = BLOCK * lanes + 8};
         job.below.cells.hi = FLR_TAKE(context, double, size / lanes * job.below.panel_step);

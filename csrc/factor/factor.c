@@ -107,7 +107,7 @@ static flr_status centred_norm(const flr_factorization *self, ptrdiff_t column, 
     const flr_gram *gram = self->system.gram;
     ptrdiff_t one = gram->size - 1;
     double whole = dd_cell(gram, column, column).hi, square = flr_centred_square(gram, column);
-    if (gram->precision == FLR_DOUBLE && 4 * gram->noise * whole > FLR_SQUARE_TOLERANCE * square) {
+    if (gram->precision <= FLR_DOUBLE && 4 * gram->noise * whole > FLR_SQUARE_TOLERANCE * square) {
         flr_relation *mean = flr_new_relations(self->solver.context, &self->system, &column, 1);
         FLR_TRY(self->solver.context->status);
         mean->vector.hi[column] = -1;
@@ -126,8 +126,10 @@ void flr_describe_factor(const flr_factorization *self, flr_solution *solution) 
     solution->rows = self->moments->rows;
     solution->dropped = self->moments->dropped;
     solution->factor = self->factor;
+    bool measured = self->moments->gram.precision == FLR_SINGLE;
     if (self->triangle.precision == FLR_DOUBLE &&
-        self->conditioning.contraction > FLR_MOST_CONTRACTION)
+        self->conditioning.contraction >
+            (measured ? FLR_MEASURED_CONTRACTION : FLR_MOST_CONTRACTION))
         solution->factor.triangle = (flr_triangle){0}; /* too rough for anyone else */
 }
 
@@ -336,17 +338,15 @@ flr_status flr_factor_moments(flr_context *context, const flr_moments *moments,
                                            &self->conditioning, design, .basis = &moments->basis}};
     FLR_TRY(flr_system_of_terms(context, moments, &self->system));
     self->system.has_targets = true;
-    /* Only standard errors need more of a factor, and a ridge has none. */
-    bool penalized = request->count == 1 && !request->by_target && request->ridges[0] > 0;
     self->system.rough_factor =
-        request->lean && design &&
-        (penalized || request->by_target || request->coefficients_only) &&
-        !flr_is_polynomial(&moments->model) &&
+        flr_needs_no_factor(request) && design && !flr_is_polynomial(&moments->model) &&
         (self->system.size > FLR_FEW_TERMS ||
          moments->rows * self->system.size * self->system.size > FLR_LEAST_ROUGH) &&
         precision == FLR_DOUBLE;
     FLR_TRY(
         flr_factor_system(context, &self->system, precision, &self->triangle, &self->conditioning));
+    if (moments->gram.precision == FLR_SINGLE)
+        FLR_TRY(flr_measure_contraction(&self->solver, request->single_limit, &self->conditioning));
     if (!self->conditioning.trusted)
         return FLR_NEEDS_PRECISION;
     FLR_TRY(self->conditioning.doubts.possible && !request->keep_doubtful

@@ -165,6 +165,11 @@ static inline flr_threshold flr_relation_threshold(const flr_system *system,
 flr_relation *flr_new_relations(flr_context *context, const flr_system *system,
                                 const ptrdiff_t *columns, ptrdiff_t count);
 
+/* The largest coefficient, and the sum of all their squares, in units of the columns' norms. */
+double flr_size_in_norms(const flr_solver *solver, const flr_relation *relation, double *squares);
+
+bool flr_is_settled(const flr_solver *solver, const flr_relation *relation);
+
 /* Regress each relation's column on the factored ones. With a float64 factor, gives
  * FLR_NEEDS_PRECISION unless the targets reach the tolerance and the others prove dependent. */
 flr_status flr_regress(const flr_solver *solver, flr_relation *relations, ptrdiff_t count);
@@ -172,6 +177,37 @@ flr_status flr_regress(const flr_solver *solver, flr_relation *relations, ptrdif
 /* Take the square of a relation's residual afresh: from the data, or else from the gram, which
  * gives FLR_NEEDS_PRECISION if it is float64. */
 flr_status flr_measure_square(const flr_solver *solver, flr_relation *relation);
+
+/* ---- pass_choice.c ---- */
+
+/* How much of a pass of refinement is in double-double. */
+typedef enum { FLR_NONE_PRECISE, FLR_GRADIENT_PRECISE, FLR_ALL_PRECISE } flr_pass_kind;
+
+flr_pass_kind flr_choose_pass(const flr_solver *solver, flr_relation *const *relations,
+                              ptrdiff_t count);
+
+/* Add the errors of what is only float64, given the square of the residual. */
+void flr_add_pass_errors(const flr_solver *solver, flr_pass_kind kind, double square,
+                         flr_relation *target);
+
+/* Whether a pass with so many vectors costs more than double-double sums would. */
+bool flr_outweighs_better_sums(const flr_design *design, flr_pass_kind kind, ptrdiff_t count);
+
+/* ---- single.c ---- */
+
+/* The first rows, from which float32 sums are judged. */
+static inline ptrdiff_t flr_head_rows(const flr_design *design) {
+    return flr_round_up(design->model.terms + design->model.terms / 4, FLR_MOST_ROWS);
+}
+
+/* Float32 moments of dense terms of degree one. Gives FLR_NEEDS_PRECISION for bad cells, and if the
+ * first rows show that their contraction would pass `limit`. */
+flr_status flr_take_single_moments(flr_context *context, const flr_design *design, double limit,
+                                   flr_moments *moments);
+
+/* Add the error of such sums to the contraction, which is trusted only up to `limit`. */
+flr_status flr_measure_contraction(const flr_solver *solver, double limit,
+                                   flr_conditioning *conditioning);
 
 /* ---- prune.c, least_norm.c ---- */
 
@@ -235,6 +271,12 @@ typedef struct {
     double *constant; /* as in flr_solution */
     flr_factor factor;
 } flr_factorization;
+
+/* Only standard errors outlive a lean fit's factor, and a ridge has none. */
+static inline bool flr_needs_no_factor(const flr_request *request) {
+    return request->lean && (request->by_target || request->coefficients_only ||
+                             (request->count == 1 && request->ridges[0] > 0));
+}
 
 /* Factor, and find the rank and the dependencies. `design` is NULL when the data is gone. This and
  * the next give FLR_NEEDS_PRECISION only for a float64 factor. */

@@ -15,20 +15,18 @@ flr_relation *flr_new_relations(flr_context *context, const flr_system *system,
     return relations;
 }
 
-static dd penalty_of(const flr_solver *solver, const flr_relation *relation) {
+static dd penalty_of(const flr_solver *solver, const flr_relation *relation, bool plain) {
     dd total = {0};
     for (ptrdiff_t i = 0; solver->system->penalty && i < solver->triangle->rank; i++) {
         ptrdiff_t column = solver->triangle->order[i];
-        dd coefficient = dd_get(relation->vector, column);
-        total =
-            dd_mul_add(dd_mul(solver->system->penalty[column], coefficient), coefficient, total);
+        dd coefficient = dd_get(relation->vector, column), own = solver->system->penalty[column];
+        total = plain ? dd_from(total.hi + own.hi * coefficient.hi * coefficient.hi)
+                      : dd_mul_add(dd_mul(own, coefficient), coefficient, total);
     }
     return total;
 }
 
-/* The largest coefficient, and the sum of all their squares, in units of the columns' norms. */
-static double size_in_norms(const flr_solver *solver, const flr_relation *relation,
-                            double *squares) {
+double flr_size_in_norms(const flr_solver *solver, const flr_relation *relation, double *squares) {
     const double *norms = solver->system->norms;
     double largest = relation->spread;
     *squares = norms[relation->column] * norms[relation->column];
@@ -46,9 +44,11 @@ static double size_in_norms(const flr_solver *solver, const flr_relation *relati
  * eigenvalue. */
 static void assume_errors(const flr_solver *solver, flr_relation *relation, double contraction) {
     const flr_conditioning *conditioning = solver->conditioning;
+    if (solver->system->gram->precision == FLR_SINGLE) /* the target's cells were not measured */
+        contraction += solver->system->gram->noise;
     double noise =
         contraction * conditioning->smallest / (conditioning->largest * conditioning->inflation);
-    double squares, size = size_in_norms(solver, relation, &squares);
+    double squares, size = flr_size_in_norms(solver, relation, &squares);
     relation->error = relation->spread > 0
                           ? contraction * fmin(1, sqrt(squares) / size / conditioning->largest)
                           : 0;
@@ -65,7 +65,8 @@ typedef struct {
     dd *drops; /* of the squares */
 } newton;
 
-static flr_status take_steps(const newton *self) {
+/* `plain` says that the gradients are no better than float64. */
+static flr_status take_steps(const newton *self, bool plain) {
     const flr_solver *solver = self->solver;
     const flr_system *system = solver->system;
     const flr_triangle *triangle = solver->triangle;
@@ -92,10 +93,10 @@ static flr_status take_steps(const newton *self) {
             double size = fabs(step.hi[i]) * system->norms[triangle->order[i]];
             change = size > change ? size : change;
         }
-        relation->penalty = penalty_of(solver, relation);
+        relation->penalty = penalty_of(solver, relation, plain);
         relation->square = dd_sub(square, relation->penalty);
         relation->error =
-            change > 0 ? contraction * change / size_in_norms(solver, relation, &squares) : 0;
+            change > 0 ? contraction * change / flr_size_in_norms(solver, relation, &squares) : 0;
         relation->square_error =
             contraction * self->drops[r].hi + 2 * relation->error * relation->penalty.hi;
     }
@@ -109,7 +110,7 @@ static double excused(const flr_solver *solver, const flr_relation *suspect) {
     return solver->system->has_targets ? threshold.exact : threshold.certain;
 }
 
-static bool is_settled(const flr_solver *solver, const flr_relation *relation) {
+bool flr_is_settled(const flr_solver *solver, const flr_relation *relation) {
     if (relation->is_target)
         return relation->error <= relation->tolerance &&
                relation->square_error <=
@@ -141,7 +142,7 @@ static flr_status solve_by_gram(const newton *self) {
                    dd_negate(dd_cell(gram, relation->column, c)));
         dd_set(self->squares, r, dd_cell(gram, relation->column, relation->column));
     }
-    FLR_TRY(take_steps(self));
+    FLR_TRY(take_steps(self, gram->precision <= FLR_DOUBLE));
     for (ptrdiff_t r = 0; r < self->count; r++)
         assume_errors(self->solver, self->relations[r], self->solver->conditioning->contraction);
     return FLR_OK;
@@ -161,7 +162,7 @@ static void multiply_by_gram(void *argument, ptrdiff_t r, int worker) {
 static void drop_settled(newton *self) {
     ptrdiff_t left = 0;
     for (ptrdiff_t r = 0; r < self->count; r++)
-        if (!is_settled(self->solver, self->relations[r]))
+        if (!flr_is_settled(self->solver, self->relations[r]))
             self->relations[left++] = self->relations[r];
     self->count = left;
 }
@@ -173,7 +174,7 @@ static flr_status refine_by_gram(newton *self) {
         int workers =
             flr_workers(context, self->count, (double)(self->count * self->width * self->width));
         FLR_TRY(flr_parallel_for(context, self->count, workers, multiply_by_gram, self));
-        FLR_TRY(take_steps(self));
+        FLR_TRY(take_steps(self, false));
         if (round)
             drop_settled(self);
     }
@@ -190,23 +191,25 @@ static bool can_skip_centring(const flr_solver *solver) {
     return can;
 }
 
-static flr_status refine_by_data(const newton *self) {
+static flr_status refine_by_data(const newton *self, flr_pass_kind kind) {
     const flr_solver *solver = self->solver;
     flr_context *context = solver->context;
     ptrdiff_t count = self->count, width = self->width, one = width - 1;
     flr_mark mark = flr_set_mark(context);
     flr_basis basis = *solver->basis;
     flr_expansion uncentre = {0};
-    if (can_skip_centring(solver)) {
+    if (kind == FLR_ALL_PRECISE && can_skip_centring(solver)) {
         uncentre = flr_expand_to_raw(context, &solver->design->model, &basis);
         basis.centre = FLR_ZEROS(context, double, width);
     }
     double *vectors = FLR_TAKE(context, double, count *width);
     flr_sweep sweep = {.count = count,
-                       .precision = FLR_DOUBLE_DOUBLE,
+                       .precision = kind == FLR_NONE_PRECISE ? FLR_DOUBLE : FLR_DOUBLE_DOUBLE,
                        .vectors = vectors,
                        .gradients = self->gradients,
                        .squares = self->squares,
+                       .of_factors = !flr_is_polynomial(&solver->design->model),
+                       .plain_products = kind != FLR_ALL_PRECISE,
                        .tiled = solver->triangle->precision == FLR_DOUBLE};
     FLR_TRY(context->status);
     for (ptrdiff_t i = 0; i < count; i++) {
@@ -217,13 +220,17 @@ static flr_status refine_by_data(const newton *self) {
         flr_expand_coefficients(&uncentre, vector);
         memcpy(vectors + i * width, vector.hi, (size_t)width * sizeof(double));
         dd_set(vector, one, dd_sub(constant, dd_from(vector.lo[one])));
-        self->relations[i]->penalty = penalty_of(solver, self->relations[i]);
+        self->relations[i]->penalty =
+            penalty_of(solver, self->relations[i], kind == FLR_NONE_PRECISE);
     }
     FLR_TRY(flr_sweep_rows(context, solver->design, &basis, &sweep));
     for (ptrdiff_t i = 0; i < count; i++)
         flr_expand_values(&uncentre, dd_tail(sweep.gradients, i * width));
     flr_release(context, mark);
-    return take_steps(self);
+    FLR_TRY(take_steps(self, kind == FLR_NONE_PRECISE));
+    for (ptrdiff_t i = 0; kind != FLR_ALL_PRECISE && i < count; i++)
+        flr_add_pass_errors(solver, kind, fabs(self->relations[i]->square.hi), self->relations[i]);
+    return FLR_OK;
 }
 
 static flr_status refine_by_source(const newton *self) {
@@ -235,7 +242,7 @@ static flr_status refine_by_source(const newton *self) {
                                        dd_tail(self->gradients, r * self->width), &square));
         dd_set(self->squares, r, square);
     }
-    return take_steps(self);
+    return take_steps(self, false);
 }
 
 /* A suspect that is merely close to dependent shows it in a few rows, which saves a whole pass. */
@@ -253,17 +260,6 @@ static flr_status screen_on_sample(const flr_solver *solver, const flr_relation 
     return square > excuse ? FLR_NEEDS_PRECISION : FLR_OK;
 }
 
-/* In cycles for each column: a pass with so many vectors, against double-double sums and the two
- * products with them that each vector would then need. */
-static bool outweighs_better_sums(const flr_design *design, ptrdiff_t count) {
-    double rows = (double)design->rows, width = (double)flr_width(&design->model),
-           vectors = (double)count;
-    double pass = count < FLR_LEAST_TILED_VECTORS || flr_walked_kinds(design)
-                      ? 1.3 * vectors
-                      : 0.4 * fmax(vectors, FLR_ROW_GROUP);
-    return count > 1 && rows * pass > rows * width / 6 + 3 * width * vectors;
-}
-
 /* Only a target that is barely settled by float64 sums need ask whether rows repeat. */
 static flr_status allow_for_repeats(const flr_solver *solver, flr_relation *relations,
                                     ptrdiff_t count) {
@@ -272,7 +268,7 @@ static flr_status allow_for_repeats(const flr_solver *solver, flr_relation *rela
         flr_relation worst = *own;
         worst.error *= FLR_MOST_PILE_UP;
         worst.square_error *= FLR_MOST_PILE_UP;
-        if (!own->is_target || is_settled(solver, &worst) || !is_settled(solver, own))
+        if (!own->is_target || flr_is_settled(solver, &worst) || !flr_is_settled(solver, own))
             continue;
         if (!pile_up)
             FLR_TRY(flr_find_pile_up(solver->context, solver->design, solver->basis, &pile_up));
@@ -301,7 +297,7 @@ flr_status flr_regress(const flr_solver *solver, flr_relation *relations, ptrdif
     FLR_TRY(solve_by_gram(&self));
     if (gram->precision == FLR_DOUBLE && solver->design)
         FLR_TRY(allow_for_repeats(solver, relations, count));
-    if (gram->precision != solver->triangle->precision) {
+    if (gram->precision > solver->triangle->precision) {
         FLR_TRY(refine_by_gram(&self));
         for (self.count = 0; self.count < count; self.count++) {
             flr_relation *relation = self.relations[self.count] = &relations[self.count];
@@ -324,11 +320,13 @@ flr_status flr_regress(const flr_solver *solver, flr_relation *relations, ptrdif
             FLR_TRY(refine_by_source(&self));
             continue;
         }
-        bool can_climb = gram->precision == FLR_DOUBLE;
+        bool can_climb = gram->precision != FLR_DOUBLE_DOUBLE;
+        flr_pass_kind kind =
+            solver->design ? flr_choose_pass(solver, self.relations, self.count) : FLR_ALL_PRECISE;
         bool too_costly =
-            solver->design &&
-            (outweighs_better_sums(solver->design, self.count) ||
-             (solver->prefers_projector && first->is_target && 2 * self.count > count));
+            solver->design && (flr_outweighs_better_sums(solver->design, kind, self.count) ||
+                               (solver->prefers_projector && kind != FLR_NONE_PRECISE &&
+                                first->is_target && 2 * self.count > count));
         /* Each pass starts from float64 coefficients, which bounds what it can reach. */
         bool futile =
             first->is_target && solver->conditioning->contraction * DBL_EPSILON > first->tolerance;
@@ -340,7 +338,7 @@ flr_status flr_regress(const flr_solver *solver, flr_relation *relations, ptrdif
         }
         if (round == 0 && !first->is_target && solver->triangle->precision == FLR_DOUBLE)
             FLR_TRY(screen_on_sample(solver, first));
-        FLR_TRY(refine_by_data(&self));
+        FLR_TRY(refine_by_data(&self, kind));
     }
     flr_release(context, mark);
     return FLR_OK;

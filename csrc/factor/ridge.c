@@ -100,6 +100,8 @@ static flr_status solve_penalized(const flr_solver *solver, const flr_model *mod
                                   flr_relation *targets) {
     flr_penalized penalized;
     FLR_TRY(flr_penalize(solver, model, ridge, &penalized));
+    if (solver->system->gram->precision == FLR_SINGLE) /* as measured, which a penalty lessens */
+        penalized.conditioning.contraction = solver->conditioning->contraction;
     bool refinable = solver->design || penalized.triangle.precision == FLR_DOUBLE;
     if (!refinable && penalized.conditioning.contraction > targets->tolerance)
         return FLR_NEEDS_PRECISION;

@@ -36,11 +36,6 @@ static void convert(flr_type type, const char *start, ptrdiff_t step, const int6
 #undef CASE
 }
 
-static bool is_double_run(const flr_array *array, const char *start, ptrdiff_t step) {
-    return array->type == FLR_FLOAT64 && step == sizeof(double) &&
-           (uintptr_t)start % sizeof(double) == 0;
-}
-
 static void put_entry(void *out, ptrdiff_t row, ptrdiff_t column, dd value) {
     (void)column;
     ((double *)out)[row] = value.hi;
@@ -140,20 +135,30 @@ static const double *fetch_part(const flr_design *design, ptrdiff_t variable, pt
             continue;
         }
         length = count - done < block->rows - at ? count - done : block->rows - at;
-        if (length == count && is_unmasked(block) && !remainders) {
-            const flr_array *values = &block->values;
-            const char *start = values->data + at * values->row_step + column * values->column_step;
-            if (is_double_run(values, start, values->row_step))
-                return (const double *)start;
-        }
         read_column(block, column, at, NULL, length, remainders, scratch + done);
     }
     return scratch;
 }
 
+/* The values where they lie, if they follow each other as aligned float64. Otherwise NULL. */
+FLR_INLINE const double *find_doubles(const flr_design *design, ptrdiff_t variable, ptrdiff_t row,
+                                      ptrdiff_t count) {
+    if (design->order)
+        return NULL;
+    const flr_block *block = flr_block_at(design, variable, design->first_row + row);
+    const flr_array *values = &block->values;
+    row += design->first_row - block->first_row;
+    if (!is_unmasked(block) || values->type != FLR_FLOAT64 || values->row_step != sizeof(double) ||
+        row + count > block->rows)
+        return NULL;
+    const char *start = values->data + (variable - block->first_variable) * values->column_step;
+    return (uintptr_t)start % sizeof(double) ? NULL : (const double *)start + row;
+}
+
 static const double *fetch(const flr_design *design, ptrdiff_t variable, ptrdiff_t row,
                            ptrdiff_t count, double *scratch) {
-    return fetch_part(design, variable, row, count, false, scratch);
+    const double *values = find_doubles(design, variable, row, count);
+    return values ? values : fetch_part(design, variable, row, count, false, scratch);
 }
 
 /* What fetch rounded away to give `values`, or NULL if nothing. */

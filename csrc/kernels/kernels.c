@@ -8,7 +8,9 @@
 #include "pack_columns.h"
 #include "pack.h"
 #include "products.h"
+#include "columns.h"
 #include "tile.h"
+#include "narrow.h"
 #include "matrices.h"
 #include "verdicts.h"
 #include "lane_sums.h"
@@ -57,16 +59,23 @@ const flr_kernels TABLE(FLR_ISA) = {
     .probe = probe,
     .roots = roots,
     .weigh = weigh,
+    .round_to_single = round_to_single,
     .cross = cross,
+    .sum_rows = sum_rows,
+    .finish_sums = finish_sums,
     .cross_pair = cross_pair,
     .cross_data = cross_data,
     .add_squares = add_squares,
     .multiply = multiply,
     .multiply_transposed = multiply_transposed,
+    .pack_columns = pack_columns,
+    .multiply_columns = multiply_columns,
+    .multiply_columns_transposed = multiply_columns_transposed,
     .multiply_data = multiply_data,
     .multiply_data_transposed = multiply_data_transposed,
     .summarize = summarize,
     .multiply_matrices = multiply_matrices,
+    .multiply_ahead = multiply_ahead,
     .transpose = transpose,
     .fold_squares = fold_squares,
     .solve_rows = solve_rows,

@@ -12,6 +12,13 @@ typedef struct {
     ptrdiff_t rows, columns, panel_step;
 } flr_packed;
 
+/* A block of Z whose columns follow each other, each padded with zeros to a whole group of rows. */
+typedef struct {
+    flr_vector cells;
+    ptrdiff_t rows, count;
+    double *norms; /* of the columns, padded to whole vectors; optional but for products */
+} flr_column_block;
+
 /* A matrix in any of the layouts that the tile reads. With L lanes, cell (i, k) is at
  *
  *     (i / L) * band_step + (i % L) * row_step + (k / L) * panel_step + (k % L) * lane_step. */
@@ -130,7 +137,7 @@ static inline ptrdiff_t flr_lanes_scratch(const flr_model *model, ptrdiff_t lane
 typedef struct flr_kernels {
     const char *name;
     ptrdiff_t lanes, tile_columns;
-    ptrdiff_t depth; /* rows of a block at which a tile's operands fill the first-level cache */
+    ptrdiff_t depth; /* rows of a block at which a tile runs at its peak */
 
     /* Fill `packed` from this row and column of Z on, before weighting. */
     void (*pack)(flr_packer *packer, ptrdiff_t row, ptrdiff_t column, const flr_packed *packed);
@@ -159,10 +166,19 @@ typedef struct flr_kernels {
     /* Multiply each row by its root. A root of zero clears the row, whatever it holds. */
     void (*weigh)(const flr_packed *packed, flr_vector roots);
 
+    /* The block in float32, for a single gram. Each panel of `to` takes in two of `from`. */
+    void (*round_to_single)(const flr_packed *from, const flr_packed *to);
+
     /* Add the lower triangle of block' block, within these rows and columns, to `gram`. Ranges
      * begin on a panel. Cells above the diagonal, up to the end of its panel, may change too. */
     void (*cross)(const flr_packed *packed, flr_range rows, flr_range columns, const flr_gram *gram,
                   flr_prefetch *prefetch);
+
+    /* Pack the rows from this one on in `room`, weighted if there are roots, and add their float64
+     * gram. Its squares on the diagonal are out of order until the sums are finished. */
+    void (*sum_rows)(flr_packer *packer, ptrdiff_t row, flr_vector roots, const flr_packed *room,
+                     const flr_gram *gram);
+    void (*finish_sums)(const flr_gram *gram);
 
     /* out += a' b, for two blocks of the same rows. Both have a lo, or neither. */
     void (*cross_pair)(const flr_packed *a, const flr_packed *b, flr_vector out, ptrdiff_t step,
@@ -183,8 +199,20 @@ typedef struct flr_kernels {
     void (*multiply_transposed)(const flr_packed *packed, flr_vector products, flr_vector sums,
                                 flr_prefetch *prefetch);
 
-    /* The same in float64, straight from the data: one vector is not worth packing for. Rows are
-     * not weighted, but with `masked` those whose product is zero may hold anything. */
+    /* Fill a block of columns, weighted if there are roots. The earlier columns of the same rows
+     * must be the last that were packed. */
+    void (*pack_columns)(flr_packer *packer, ptrdiff_t row, ptrdiff_t column, flr_vector roots,
+                         const flr_column_block *into);
+
+    /* products = block vector; sums += block' products, for these columns. In double-double. */
+    void (*multiply_columns)(const flr_column_block *block, const double *vector,
+                             flr_vector products, flr_prefetch *prefetch);
+    void (*multiply_columns_transposed)(const flr_column_block *block, flr_range columns,
+                                        flr_vector products, flr_vector sums,
+                                        flr_prefetch *prefetch);
+
+    /* As `multiply`, in float64 and straight from the data: one vector is not worth packing for.
+     * Rows are not weighted, but with `masked` those whose product is zero may hold anything. */
     void (*multiply_data)(flr_packer *packer, ptrdiff_t row, ptrdiff_t rows, const double *vector,
                           double *products);
     void (*multiply_data_transposed)(flr_packer *packer, ptrdiff_t row, ptrdiff_t rows,
@@ -194,6 +222,9 @@ typedef struct flr_kernels {
     void (*summarize)(const flr_packed *packed, const double *shares, const flr_summary *summary);
 
     void (*multiply_matrices)(const flr_product *product);
+
+    /* The same, with a step of prefetching for each panel of a float64 tile's depth. */
+    void (*multiply_ahead)(const flr_product *product, flr_prefetch *prefetch);
 
     /* to = (from times the gain of each column, unless `gains` is NULL)'. Both have their rows in
      * whole vectors. No cell outside the shape is written. */

@@ -4,6 +4,7 @@ typedef struct {
     flr_view a, b, c;
     ptrdiff_t depth;
     flr_update update;
+    flr_prefetch *prefetch; /* optional */
 } product_tile;
 
 /* Cells of `a` are broadcast one by one, so it needs no packing in any layout. */
@@ -15,6 +16,8 @@ FLR_INLINE void product_tile_of(int rows, int panels, product_tile t) {
     const double *b = t.b.cells;
     for (ptrdiff_t k = 0, panel = 0; k < t.depth; k += LANES, panel += t.a.panel_step) {
         const double *a = t.a.cells + panel;
+        if (t.prefetch)
+            prefetch_step(t.prefetch);
         for (ptrdiff_t left = t.depth - k < LANES ? t.depth - k : LANES; left; left--) {
             vec right[TILE_PANELS];
             UNROLL for (int p = 0; p < panels; p++) right[p] = vec_load(b + p * t.b.panel_step);
@@ -55,13 +58,15 @@ static flr_view compacted(flr_view b, ptrdiff_t depth, ptrdiff_t panels, double 
     return (flr_view){buffer, .row_step = TILE_PANELS * LANES, .panel_step = LANES};
 }
 
-static void multiply_plainly(const flr_product p) {
+static void multiply_plainly(const flr_product p, flr_prefetch *prefetch) {
     enum { WIDTH = TILE_PANELS * LANES };
     _Alignas(64) double buffer[DEPTH * WIDTH];
     bool compact = p.b.row_step > 2 * WIDTH && p.rows > LANES;
-    for (ptrdiff_t k = 0; k < p.depth || k == 0; k += DEPTH) {
-        product_tile t = {.depth = flr_min(DEPTH, p.depth - k),
-                          .update = k && p.update == FLR_SET ? FLR_ADD : p.update};
+    ptrdiff_t depth = p.depth <= DEPTH ? DEPTH : flr_tile_depth(WIDTH, DEPTH);
+    for (ptrdiff_t k = 0; k < p.depth || k == 0; k += depth) {
+        product_tile t = {.depth = flr_min(depth, p.depth - k),
+                          .update = k && p.update == FLR_SET ? FLR_ADD : p.update,
+                          .prefetch = prefetch};
         for (ptrdiff_t j = 0; j < p.columns; j += WIDTH) {
             ptrdiff_t panels = flr_ceil_div(flr_min(WIDTH, p.columns - j), LANES);
             t.b = flr_view_from(p.b, LANES, k, j);
@@ -161,20 +166,26 @@ static flr_view lows_of(flr_view view) {
     return view;
 }
 
-static void multiply_matrices(const flr_product *product) {
+static void multiply_ahead(const flr_product *product, flr_prefetch *prefetch) {
     const flr_product p = *product;
     if (!p.c.lows) {
-        multiply_plainly(p);
+        multiply_plainly(p, prefetch);
         return;
     }
     /* Products with low halves need only float64. They go first: the last step normalizes. */
     if (p.a.lows)
         multiply_plainly(
-            (flr_product){lows_of(p.a), p.b, lows_of(p.c), p.rows, p.depth, p.columns, FLR_ADD});
+            (flr_product){lows_of(p.a), p.b, lows_of(p.c), p.rows, p.depth, p.columns, FLR_ADD},
+            NULL);
     if (p.b.lows)
         multiply_plainly(
-            (flr_product){p.a, lows_of(p.b), lows_of(p.c), p.rows, p.depth, p.columns, FLR_ADD});
+            (flr_product){p.a, lows_of(p.b), lows_of(p.c), p.rows, p.depth, p.columns, FLR_ADD},
+            NULL);
     multiply_precisely(p);
+}
+
+static void multiply_matrices(const flr_product *product) {
+    multiply_ahead(product, NULL);
 }
 
 /* ---- Other operations ---- */
@@ -242,28 +253,37 @@ static void fold_squares(flr_view cells, ptrdiff_t rows, ptrdiff_t columns, cons
     WITH_FLAG(weights, fold_squares_as, cells, rows, columns, weights, sums, largest);
 }
 
+/* A band of rows at a time: the tile takes off what the solved ones explain. */
 static void solve_rows(flr_view b, ptrdiff_t rows, ptrdiff_t columns, const double *lower,
                        ptrdiff_t row_step, ptrdiff_t column_step) {
-    enum { CHAINS = 4 };
-    for (ptrdiff_t r = 0; r < rows; r++) {
-        const double *row = lower + r * row_step;
-        double inverse = row[r * column_step] == 0 ? 0 : 1 / row[r * column_step];
+    for (ptrdiff_t top = 0; top < rows; top += LANES) {
+        ptrdiff_t height = flr_min(LANES, rows - top);
+        const double *band = lower + top * row_step, *corner = band + top * column_step;
+        product_tile t = {{(double *)band, 0, row_step, LANES * column_step, column_step, NULL},
+                          .depth = top,
+                          .update = FLR_SUBTRACT};
+        for (ptrdiff_t c = 0; top && c < columns; c += TILE_PANELS * LANES) {
+            t.b = flr_view_from(b, LANES, 0, c);
+            t.c = flr_view_below(t.b, top);
+            run_product_tile(height, flr_min(TILE_PANELS, flr_ceil_div(columns - c, LANES)), &t);
+        }
+        double inverses[LANES];
+        for (ptrdiff_t i = 0; i < height; i++) {
+            double pivot = corner[i * (row_step + column_step)];
+            inverses[i] = pivot == 0 ? 0 : 1 / pivot;
+        }
         for (ptrdiff_t c = 0; c < columns; c += LANES) {
-            double *panel = b.cells + c / LANES * b.panel_step;
-            vec sums[CHAINS] = {0};
-            ptrdiff_t k = 0;
-            for (; k + CHAINS <= r; k += CHAINS) {
-                UNROLL for (int s = 0; s < CHAINS; s++) {
-                    sums[s] = vec_fma(vec_all(row[(k + s) * column_step]),
-                                      vec_load(panel + (k + s) * b.row_step), sums[s]);
-                }
+            double *own = b.cells + c / LANES * b.panel_step + top * b.row_step;
+            vec solved[LANES];
+            UNROLL for (int i = 0; i < LANES; i++) {
+                if (i >= height)
+                    break;
+                vec sum = {0};
+                UNROLL for (int k = 0; k < i; k++) sum =
+                    vec_fma(vec_all(corner[i * row_step + k * column_step]), solved[k], sum);
+                solved[i] = (vec_load(own + i * b.row_step) - sum) * inverses[i];
+                vec_store(own + i * b.row_step, solved[i]);
             }
-            for (; k < r; k++)
-                sums[0] = vec_fma(vec_all(row[k * column_step]), vec_load(panel + k * b.row_step),
-                                  sums[0]);
-            vec sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-            double *own = panel + r * b.row_step;
-            vec_store(own, (vec_load(own) - sum) * inverse);
         }
     }
 }

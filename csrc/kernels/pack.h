@@ -132,3 +132,13 @@ static void weigh(const flr_packed *packed, flr_vector factors) {
         }
     }
 }
+
+static void round_to_single(const flr_packed *from, const flr_packed *to) {
+    for (ptrdiff_t p = 0; p < flr_round_up(from->columns, 2 * LANES) / LANES; p++) {
+        const double *in = from->cells.hi + p * from->panel_step;
+        double *out = to->cells.hi + p / 2 * to->panel_step + p % 2 * (LANES / 2);
+        bool exists = p * LANES < from->columns;
+        for (ptrdiff_t at = 0, end = padded_rows(from->rows) * LANES; at < end; at += LANES)
+            vec_store_floats(out + at, exists ? vec_load(in + at) : (vec){0});
+    }
+}

@@ -11,15 +11,18 @@ FLR_INLINE ptrdiff_t padded_rows(ptrdiff_t rows) {
 }
 
 /* `scratch` holds two padded columns. */
-static column_view view_variable(const flr_packer *packer, ptrdiff_t variable, ptrdiff_t row,
-                                 ptrdiff_t rows, double *scratch) {
+FLR_INLINE column_view view_variable(const flr_packer *packer, ptrdiff_t variable, ptrdiff_t row,
+                                     ptrdiff_t rows, double *scratch) {
     const flr_design *design = packer->design;
     ptrdiff_t stored = flr_stored_variable(design, variable);
-    double *second = scratch + padded_rows(rows);
-    const double *values = fetch(design, stored, row, rows, scratch);
-    const double *remainders = fetch_remainders(design, stored, row, rows, values, second);
-    return (column_view){values, remainders, packer->basis->scale[variable],
-                         packer->basis->centre[variable]};
+    column_view view = {find_doubles(design, stored, row, rows), NULL,
+                        packer->basis->scale[variable], packer->basis->centre[variable]};
+    if (view.values)
+        return view;
+    view.values = fetch(design, stored, row, rows, scratch);
+    view.remainders =
+        fetch_remainders(design, stored, row, rows, view.values, scratch + padded_rows(rows));
+    return view;
 }
 
 /* Polynomial terms are products of cached features: as first factors, then as later ones. */
@@ -78,7 +81,7 @@ static column_view view_column(const flr_packer *packer, ptrdiff_t column, ptrdi
 }
 
 FLR_INLINE void transpose_as(flr_packer *packer, const column_view views[LANES], flr_packed packed,
-                             bool precise, bool remainders) {
+                             bool precise, bool remainders, bool whole) {
     vec scale, centre;
     const double *values[LANES];
     UNROLL for (int c = 0; c < LANES; c++) {
@@ -93,7 +96,7 @@ FLR_INLINE void transpose_as(flr_packer *packer, const column_view views[LANES],
             ptrdiff_t r = group + part;
             vec hi[LANES], lo[LANES];
             UNROLL for (int c = 0; c < LANES; c++) {
-                hi[c] = vec_load_first(false, values[c] + r, packed.rows - r);
+                hi[c] = vec_load_first(false, values[c] + r, whole ? LANES : packed.rows - r);
                 lo[c] = remainders && views[c].remainders
                             ? vec_load_first(false, views[c].remainders + r, packed.rows - r)
                             : (vec){0};
@@ -193,13 +196,48 @@ FLR_INLINE void view_columns(const flr_packer *packer, const row_panels *from, p
     }
 }
 
+FLR_INLINE void turn_rows(bool floats, row_panels from, ptrdiff_t rows, double *scratch) {
+    lane_set lanes = lanes_from(0, from.columns);
+    for (ptrdiff_t next = 0; next < rows; next += LANES) {
+        ptrdiff_t r = flr_min(next, rows - LANES);
+        const char *values = from.start + r * from.row_step;
+        vec square[LANES];
+        UNROLL for (int i = 0; i < LANES; i++) {
+            square[i] = vec_load_lanes(floats, (uintptr_t)values, lanes, (vec){0});
+            values = i + 1 < LANES ? step_on(values, from.row_step) : values;
+        }
+        vec_transpose(square);
+        UNROLL for (int c = 0; c < LANES; c++) {
+            if (c < from.columns)
+                vec_store(scratch + 2 * c * padded_rows(rows) + r, square[c]);
+        }
+    }
+}
+
+/* View up to so many columns that lie row by row, if they repay a transpose. Returns their count.
+ */
+static ptrdiff_t view_rows(const flr_packer *packer, ptrdiff_t row, ptrdiff_t rows,
+                           ptrdiff_t column, ptrdiff_t columns, column_view views[LANES]) {
+    row_panels from = find_rows(packer, row, rows, column, columns);
+    if (2 * from.columns < LANES || from.columns < 2 || rows < LANES)
+        return 0;
+    WITH_FLAG(from.floats, turn_rows, from, rows, packer->scratch);
+    for (ptrdiff_t c = 0; c < from.columns; c++)
+        views[c] = (column_view){packer->scratch + 2 * c * padded_rows(rows), NULL, from.scale[c],
+                                 from.centre[c]};
+    return from.columns;
+}
+
 /* View a panel of which `columns` exist. Returns whether any has remainders. */
 static bool view_panel(const flr_packer *packer, ptrdiff_t row, ptrdiff_t rows, ptrdiff_t column,
                        ptrdiff_t columns, bool precise, column_view views[LANES]) {
     bool remainders = false;
     row_panels leading = find_columns(packer, row, rows, column, flr_min(columns, LANES));
     view_columns(packer, &leading, 0, leading.columns, rows, views);
-    for (ptrdiff_t c = leading.columns; c < LANES; c++) {
+    ptrdiff_t c = leading.columns
+                      ? leading.columns
+                      : view_rows(packer, row, rows, column, flr_min(columns, LANES), views);
+    for (; c < LANES; c++) {
         double *scratch = packer->scratch + 2 * c * padded_rows(rows);
         views[c] = c < columns ? view_column(packer, column + c, row, rows, precise, scratch)
                                : (column_view){ZEROS, NULL, 0, 0};
@@ -216,9 +254,11 @@ static void transpose_panel(flr_packer *packer, ptrdiff_t row, ptrdiff_t column,
     bool remainders =
         view_panel(packer, row, packed->rows, column, packed->columns, precise, views);
     if (remainders)
-        transpose_as(packer, views, *packed, precise, true);
+        transpose_as(packer, views, *packed, precise, true, false);
     else if (precise)
-        transpose_as(packer, views, *packed, true, false);
+        transpose_as(packer, views, *packed, true, false, false);
+    else if (packed->rows % FLR_ROW_GROUP)
+        transpose_as(packer, views, *packed, false, false, false);
     else
-        transpose_as(packer, views, *packed, false, false);
+        transpose_as(packer, views, *packed, false, false, true);
 }

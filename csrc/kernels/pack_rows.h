@@ -1,6 +1,7 @@
 /* Panels straight from rows that hold their columns side by side. */
 
 static const double ZEROS[FLR_MOST_ROWS];
+static const double ONES[FLR_MOST_LANES] = {1, 1, 1, 1, 1, 1, 1, 1};
 static const double MINUS_ONES[FLR_MOST_LANES] = {-1, -1, -1, -1, -1, -1, -1, -1};
 
 /* Whole panels that a block holds row by row, as float64 or float32. A plain block is one too. */
@@ -45,12 +46,12 @@ static row_panels rows_from(const flr_packer *packer, const flr_block *block, pt
         packer->basis->centre + column};
 }
 
-/* The panels among `columns` from `column` on that one block holds row by row. May be none. */
-static row_panels find_panels(const flr_packer *packer, ptrdiff_t row, ptrdiff_t rows,
-                              ptrdiff_t column, ptrdiff_t columns) {
+/* Of so many columns from `column` on, those that one block holds row by row. May be none. */
+static row_panels find_rows(const flr_packer *packer, ptrdiff_t row, ptrdiff_t rows,
+                            ptrdiff_t column, ptrdiff_t columns) {
     const flr_design *design = packer->design;
     ptrdiff_t plain = end_of_plain(design, column);
-    bool possible = column + LANES <= plain;
+    bool possible = column + 1 < plain;
     ptrdiff_t variable = possible ? flr_stored_variable(design, column) : 0;
     const flr_block *block = possible ? row_major_block(design, variable, row, rows) : NULL;
     if (!block)
@@ -58,7 +59,16 @@ static row_panels find_panels(const flr_packer *packer, ptrdiff_t row, ptrdiff_t
     row_panels panels = rows_from(packer, block, row, column);
     ptrdiff_t available =
         flr_min(block->first_variable + block->variables - variable, plain - column);
-    panels.columns = flr_min(available, columns) / LANES * LANES;
+    panels.columns = flr_min(available, columns);
+    return panels;
+}
+
+/* The whole panels among them. */
+static row_panels find_panels(const flr_packer *packer, ptrdiff_t row, ptrdiff_t rows,
+                              ptrdiff_t column, ptrdiff_t columns) {
+    row_panels panels =
+        columns < LANES ? (row_panels){0} : find_rows(packer, row, rows, column, columns);
+    panels.columns -= panels.columns % LANES;
     return panels;
 }
 

@@ -191,9 +191,9 @@ static void view_plain_panel(const flr_packer *packer, ptrdiff_t row, ptrdiff_t 
 }
 
 /* Add a panel's columns to the products or, if transposed, its products to the sums. */
-FLR_INLINE void multiply_columns(const column_view views[LANES], int count, ptrdiff_t rows,
-                                 bool transposed, bool masked, const double *in, double *out,
-                                 flr_prefetch *shared) {
+FLR_INLINE void multiply_views(const column_view views[LANES], int count, ptrdiff_t rows,
+                               bool transposed, bool masked, const double *in, double *out,
+                               flr_prefetch *shared) {
     vec scales[LANES], centres[LANES], others[LANES];
     const double *values[LANES];
     UNROLL for (int c = 0; c < LANES; c++) {
@@ -246,16 +246,15 @@ FLR_INLINE void by_rows(bool floats, bool transposed, bool masked, const row_pan
     WITH_FLAG(p.packer->as_given && !masked, by_rows_as, floats, transposed, masked, panels, p);
 }
 
-/* The last panel often holds just a target and the one. */
-FLR_INLINE void by_columns(bool pair, bool transposed, bool masked, const column_view *views,
-                           product p) {
-    multiply_columns(views, pair ? 2 : LANES, p.rows, transposed, masked, p.in, p.out,
-                     &p.packer->prefetch);
-}
+FLR_INLINE void by_columns(ptrdiff_t count, bool transposed, bool masked, const column_view *views,
+                           product p){
+    WITH_CONSTANT(flr_ceil_div(count, 2), LANES / 2,
+                  multiply_views(views, 2 * constant, p.rows, transposed, masked, p.in, p.out,
+                                 &p.packer -> prefetch))}
 
 /* Whole panels of plain columns, or else one panel of any kind. Returns their width. */
-FLR_INLINE ptrdiff_t by_other_panels(bool masked, bool transposed, ptrdiff_t row, ptrdiff_t column,
-                                     product p) {
+FLR_INLINE ptrdiff_t
+    by_other_panels(bool masked, bool transposed, ptrdiff_t row, ptrdiff_t column, product p) {
     ptrdiff_t left = flr_width(&p.packer->design->model) - column, done = 0;
     row_panels run = find_columns(p.packer, row, p.rows, column, left);
     flr_packed joined = {{p.packer->scratch, NULL}, p.rows, flr_min(left, LANES), 0};
@@ -272,7 +271,7 @@ FLR_INLINE ptrdiff_t by_other_panels(bool masked, bool transposed, ptrdiff_t row
             view_columns(p.packer, &run, done, LANES, p.rows, views);
         else
             view_plain_panel(p.packer, row, p.rows, column, views);
-        WITH_FLAG(left <= 2, by_columns, transposed, masked, views, p);
+        by_columns(flr_min(left, LANES), transposed, masked, views, p);
         p.in += transposed ? 0 : LANES;
         p.out += transposed ? LANES : 0;
         done += LANES;

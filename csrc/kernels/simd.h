@@ -37,6 +37,24 @@
 /* Call body(flag, ...) with the flag as a constant, so that each case has its own code. */
 #define WITH_FLAG(flag, body, ...) ((flag) ? body(true, __VA_ARGS__) : body(false, __VA_ARGS__))
 
+/* Call `body` with its count as a constant, so that each size has its own unrolled code. */
+#define WITH_CONSTANT(count, most, body)                                                           \
+    switch (count) {                                                                               \
+        CONSTANT(1, most, body)                                                                    \
+        CONSTANT(2, most, body)                                                                    \
+        CONSTANT(3, most, body)                                                                    \
+        CONSTANT(4, most, body)                                                                    \
+        CONSTANT(5, most, body)                                                                    \
+        CONSTANT(6, most, body) CONSTANT(7, most, body) CONSTANT(8, most, body)                    \
+    }
+#define CONSTANT(value, most, body)                                                                \
+    case value:                                                                                    \
+        if (value <= most) {                                                                       \
+            enum { constant = value };                                                             \
+            body;                                                                                  \
+        }                                                                                          \
+        break;
+
 typedef double vec __attribute__((vector_size(8 * LANES)));
 typedef int64_t vec_mask __attribute__((vector_size(8 * LANES)));
 typedef double unaligned_vec __attribute__((vector_size(8 * LANES), aligned(1), may_alias));
@@ -224,6 +242,53 @@ FLR_INLINE vec vec_accumulate(vec a, vec b, vec sum) {
 #endif
 }
 
+/* ---- A `vec` may instead hold twice as many float32 values, which `single` then says ---- */
+
+typedef float vec_of_floats __attribute__((vector_size(8 * LANES)));
+typedef float half_of_floats __attribute__((vector_size(4 * LANES)));
+
+FLR_INLINE void vec_store_floats(void *address, vec value) {
+#if defined(__AVX512F__)
+    *(unaligned_floats *)address = _mm512_cvtpd_ps(value);
+#elif defined(__AVX2__) && LANES == 4
+    *(unaligned_floats *)address = _mm256_cvtpd_ps(value);
+#else
+    *(unaligned_floats *)address = __builtin_convertvector(value, half_of_floats);
+#endif
+}
+
+FLR_INLINE vec vec_widen(vec floats, bool upper) {
+#if defined(__AVX512F__)
+    return _mm512_cvtps_pd(upper ? _mm512_extractf32x8_ps((__m512)floats, 1)
+                                 : _mm512_castps512_ps256((__m512)floats));
+#elif defined(__AVX2__) && LANES == 4
+    return _mm256_cvtps_pd(upper ? _mm256_extractf128_ps((__m256)floats, 1)
+                                 : _mm256_castps256_ps128((__m256)floats));
+#else
+    return vec_load_floats((const char *)&floats + upper * sizeof(half_of_floats));
+#endif
+}
+
+FLR_INLINE vec vec_all_as(bool single, const void *values, int i) {
+    typedef float any_float __attribute__((may_alias));
+    return single ? (vec)(((const any_float *)values)[i] - (vec_of_floats){0})
+                  : vec_all(((const double *)values)[i]);
+}
+
+FLR_INLINE vec vec_accumulate_as(bool single, vec a, vec b, vec sum) {
+    if (!single)
+        return vec_accumulate(a, b, sum);
+#if defined(__FMA__) && !defined(FLR_EIGHT_LANES)
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#elif defined(__aarch64__)
+    __asm__ volatile("fmla %0.4s, %1.4s, %2.4s" : "+w"(sum) : "w"(a), "w"(b));
+    return sum;
+#else
+    return (vec)((vec_of_floats)a * (vec_of_floats)b + (vec_of_floats)sum);
+#endif
+}
+
 /* Pin a value to its place in the code, for the same reason. */
 FLR_INLINE vec vec_hold(vec value) {
 #if defined(__FMA__) && !defined(FLR_EIGHT_LANES) && !defined(__clang__)
@@ -249,6 +314,23 @@ FLR_INLINE vec vec_product_excess(vec a, vec b, vec near) {
 #else
 #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (vec_mask){__VA_ARGS__})
 #endif
+
+/* Lane i of the result is lane i + count, going round. */
+FLR_INLINE vec vec_rotate(vec value, int count) {
+#if LANES == 2
+    return count ? SHUFFLE(value, value, 1, 0) : value;
+#elif LANES == 4
+    return count == 1   ? SHUFFLE(value, value, 1, 2, 3, 0)
+           : count == 2 ? SHUFFLE(value, value, 2, 3, 0, 1)
+                        : value;
+#else
+    return count == 1   ? SHUFFLE(value, value, 1, 2, 3, 4, 5, 6, 7, 0)
+           : count == 2 ? SHUFFLE(value, value, 2, 3, 4, 5, 6, 7, 0, 1)
+           : count == 3 ? SHUFFLE(value, value, 3, 4, 5, 6, 7, 0, 1, 2)
+           : count == 4 ? SHUFFLE(value, value, 4, 5, 6, 7, 0, 1, 2, 3)
+                        : value;
+#endif
+}
 
 /* Between two vectors, exchange the off-diagonal runs of `span` lanes. */
 FLR_INLINE void vec_exchange(vec *first, vec *second, int span) {
@@ -354,7 +436,8 @@ FLR_INLINE vdd vdd_anchored_fma(vdd a, bool a_has_lo, vdd b, bool b_has_lo, vdd 
 
 /* ---- Prefetching ---- */
 
-/* May overshoot a run by a few lines, which does no harm. */
+/* To the second level, since a block would crowd the first. May overshoot a run by a few lines,
+ * which does no harm. */
 FLR_INLINE void prefetch_step(flr_prefetch *prefetch) {
     if (__builtin_expect(prefetch->current.begin >= prefetch->current.end, 0)) {
         if (prefetch->next == prefetch->last)
@@ -363,9 +446,14 @@ FLR_INLINE void prefetch_step(flr_prefetch *prefetch) {
     }
     ptrdiff_t left = prefetch->rate;
     do {
-        __builtin_prefetch((const void *)prefetch->current.begin, 0, 3);
+        __builtin_prefetch((const void *)prefetch->current.begin, 0, 2);
         prefetch->current.begin += 64;
     } while (--left);
+}
+
+/* To the first level, what lies so many bytes on. */
+FLR_INLINE void prefetch_near(const void *address, ptrdiff_t bytes) {
+    __builtin_prefetch((const void *)((uintptr_t)address + (uintptr_t)bytes), 0, 3);
 }
 
 /* The next row. Unless the step is hidden so, GCC keeps all its multiples, on the stack. */

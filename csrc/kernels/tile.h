@@ -6,13 +6,11 @@ typedef struct {
     ptrdiff_t depth, panel_step, out_step;
 } tile;
 
-FLR_INLINE void plain_tile_of(int rows, int panels, tile t, flr_prefetch *shared) {
-    /* A small tile keeps several sets of sums, or it would wait on the latency of each addition. */
-    int sets = rows * panels <= 3 ? 4 : rows * panels <= 6 ? 2 : 1;
-    vec sums[4][LANES][TILE_PANELS];
+FLR_INLINE void sum_tile(bool single, int rows, int panels, int sets, tile t,
+                         vec sums[][LANES][TILE_PANELS], flr_prefetch *shared) {
     UNROLL for (int i = 0; i < rows; i++) {
         __builtin_prefetch(t.out.hi + i * t.out_step, 1);
-        __builtin_prefetch(t.out.hi + i * t.out_step + panels * LANES - 1, 1);
+        __builtin_prefetch(t.out.hi + i * t.out_step + (panels << single) * LANES - 1, 1);
         UNROLL for (int s = 0; s < sets; s++) {
             UNROLL for (int p = 0; p < panels; p++) sums[s][i][p] = (vec){0};
         }
@@ -25,18 +23,39 @@ FLR_INLINE void plain_tile_of(int rows, int panels, tile t, flr_prefetch *shared
             vec right[TILE_PANELS];
             UNROLL for (int p = 0; p < panels; p++) right[p] = vec_load(b + p * t.panel_step);
             UNROLL for (int i = 0; i < rows; i++) {
-                vec *sum = sums[r % sets][i], factor = vec_all(a[i]);
+                vec *sum = sums[r % sets][i], factor = vec_all_as(single, a, i);
                 UNROLL for (int p = 0; p < panels; p++) sum[p] =
-                    vec_accumulate(factor, right[p], sum[p]);
+                    vec_accumulate_as(single, factor, right[p], sum[p]);
             }
         }
     }
     *shared = prefetch;
+}
+
+FLR_INLINE void plain_tile_of(int rows, int panels, tile t, flr_prefetch *prefetch) {
+    /* A small tile keeps several sets of sums, or it would wait on the latency of each addition. */
+    int sets = rows * panels <= 3 ? 4 : rows * panels <= 6 ? 2 : 1;
+    vec sums[4][LANES][TILE_PANELS];
+    sum_tile(false, rows, panels, sets, t, sums, prefetch);
     UNROLL for (int i = 0; i < rows; i++) {
         UNROLL for (int p = 0; p < panels; p++) {
             UNROLL for (int s = 1; s < sets; s++) sums[0][i][p] += sums[s][i][p];
             double *out = t.out.hi + i * t.out_step + p * LANES;
             vec_store(out, vec_load(out) + sums[0][i][p]);
+        }
+    }
+}
+
+/* Float32 panels are twice as wide. Of the sums, so many rows and columns are wanted. */
+FLR_INLINE void single_tile_of(int panels, ptrdiff_t rows, ptrdiff_t columns, tile t,
+                               flr_prefetch *prefetch) {
+    vec sums[1][LANES][TILE_PANELS];
+    sum_tile(true, LANES, panels, 1, t, sums, prefetch);
+    UNROLL for (int i = 0; i < LANES; i++) {
+        UNROLL for (int half = 0; half < 2 * panels; half++) {
+            double *out = t.out.hi + i * t.out_step + half * LANES;
+            if (i < rows && (half + 1 < 2 * panels || half * LANES < columns))
+                vec_store(out, vec_load(out) + vec_widen(sums[0][i][half / 2], half % 2));
         }
     }
 }
@@ -73,24 +92,6 @@ FLR_INLINE void precise_tile_of(bool has_lo, int rows, tile t, const double *a_n
     }
 }
 
-/* Call `body` with its count as a constant, so that each size has its own unrolled code. */
-#define WITH_CONSTANT(count, most, body)                                                           \
-    switch (count) {                                                                               \
-        CONSTANT(1, most, body)                                                                    \
-        CONSTANT(2, most, body)                                                                    \
-        CONSTANT(3, most, body)                                                                    \
-        CONSTANT(4, most, body)                                                                    \
-        CONSTANT(5, most, body)                                                                    \
-        CONSTANT(6, most, body) CONSTANT(7, most, body) CONSTANT(8, most, body)                    \
-    }
-#define CONSTANT(value, most, body)                                                                \
-    case value:                                                                                    \
-        if (value <= most) {                                                                       \
-            enum { constant = value };                                                             \
-            body;                                                                                  \
-        }                                                                                          \
-        break;
-
 FLR_INLINE void plain_tile_with(int rows, ptrdiff_t panels, tile t, flr_prefetch *prefetch) {
     WITH_CONSTANT(panels, TILE_PANELS, plain_tile_of(rows, constant, t, prefetch))
 }
@@ -98,6 +99,12 @@ FLR_INLINE void plain_tile_with(int rows, ptrdiff_t panels, tile t, flr_prefetch
 __attribute__((noinline)) static void plain_tile(ptrdiff_t rows, ptrdiff_t panels, const tile *t,
                                                  flr_prefetch *prefetch) {
     WITH_CONSTANT(rows, LANES, plain_tile_with(constant, panels, *t, prefetch))
+}
+
+__attribute__((noinline)) static void single_tile(ptrdiff_t rows, ptrdiff_t columns, const tile *t,
+                                                  flr_prefetch *prefetch) {
+    WITH_CONSTANT(flr_ceil_div(columns, 2 * LANES), TILE_PANELS,
+                  single_tile_of(constant, rows, columns, *t, prefetch))
 }
 
 __attribute__((noinline)) static void precise_tile(ptrdiff_t rows, const tile *t,
@@ -109,8 +116,8 @@ __attribute__((noinline)) static void precise_tile(ptrdiff_t rows, const tile *t
 
 static void cross(const flr_packed *packed, flr_range rows, flr_range columns, const flr_gram *gram,
                   flr_prefetch *prefetch) {
-    bool precise = gram->cells.lo;
-    ptrdiff_t width = precise ? LANES : TILE_PANELS * LANES;
+    bool precise = gram->cells.lo, single = gram->precision == FLR_SINGLE;
+    ptrdiff_t width = precise ? LANES : (TILE_PANELS * LANES) << single;
     tile t = {.depth = packed->rows, .panel_step = packed->panel_step, .out_step = gram->step};
     double norms[FLR_BAND];
     for (ptrdiff_t top = rows.begin; top < rows.end; top += FLR_BAND) {
@@ -122,17 +129,19 @@ static void cross(const flr_packed *packed, flr_range rows, flr_range columns, c
             vec b_norms = !precise   ? (vec){0}
                           : j >= top ? vec_load(norms + (j - top))
                                      : panel_norms(packed, j);
-            t.b = dd_tail(packed->cells, j / LANES * t.panel_step);
+            t.b = dd_tail(packed->cells, (j / LANES >> single) * t.panel_step);
             for (ptrdiff_t i = top > j ? top : j; i < bottom; i += LANES) {
                 ptrdiff_t height = bottom - i < LANES ? bottom - i : LANES;
-                ptrdiff_t last = i < columns.end ? i : columns.end - 1;
-                ptrdiff_t panels = last - j < width ? (last - j) / LANES + 1 : TILE_PANELS;
-                t.a = dd_tail(packed->cells, i / LANES * t.panel_step);
+                ptrdiff_t length = flr_min(width, flr_min(i + LANES, columns.end) - j);
+                t.a = dd_tail(packed->cells, (i / LANES >> single) * t.panel_step +
+                                                 (i / LANES & single) * (LANES / 2));
                 t.out = dd_tail(gram->cells, i * gram->step + j);
                 if (precise)
                     precise_tile(height, &t, norms + (i - top), b_norms, prefetch);
+                else if (single)
+                    single_tile(height, length, &t, prefetch);
                 else
-                    plain_tile(height, panels, &t, prefetch);
+                    plain_tile(height, flr_ceil_div(length, LANES), &t, prefetch);
             }
         }
     }

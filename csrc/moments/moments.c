@@ -33,10 +33,7 @@ static bool confirms_zeros(const flr_moments *moments, const flr_basis *surveyed
     return true;
 }
 
-/* A guess may leave columns of very different sizes. Sums do not mind, but a double-double product
- * on the tile is only as exact as its largest term. Powers of two mend that without another pass.
- */
-static void balance(flr_moments *moments) {
+void flr_balance(flr_moments *moments) {
     const flr_gram *gram = &moments->gram;
     ptrdiff_t one = gram->size - 1;
     double weight = dd_cell(gram, one, one).hi;
@@ -64,7 +61,7 @@ flr_status flr_take_moments(flr_context *context, const flr_design *design, flr_
         FLR_TRY(flr_survey(context, design, &moments->basis));
         return flr_sum_moments(context, design, precision, moments);
     }
-    FLR_TRY(flr_guess_basis(context, design, &moments->basis));
+    FLR_TRY(flr_guess_basis(context, design, FLR_GUESSED_ROWS, &moments->basis));
     FLR_TRY(flr_sum_moments(context, design, precision, moments));
     soundness result = soundness_of(moments);
     if (result != SOUND) {
@@ -75,7 +72,7 @@ flr_status flr_take_moments(flr_context *context, const flr_design *design, flr_
             return flr_sum_moments(context, design, precision, moments);
         }
     }
-    balance(moments);
+    flr_balance(moments);
     return FLR_OK;
 }
 

@@ -9,7 +9,8 @@
 /* Work on a gram that may turn out to need more precision than it was first given. */
 typedef struct {
     const flr_gram *gram;
-    /* Sum `gram` in at least this precision. NULL if it is given, and the data is gone. */
+    /* Sum `gram` in at least this precision. NULL if it is given, and the data is gone. Float32
+     * sums may give up with FLR_NEEDS_PRECISION. */
     flr_status (*sum)(flr_context *context, void *job, flr_precision precision);
     /* Factor it in this precision and do the work, or give FLR_NEEDS_PRECISION. */
     flr_status (*use)(flr_context *context, void *job, flr_precision precision);
@@ -33,6 +34,10 @@ flr_status flr_retake_moments(flr_context *context, const flr_design *design,
 
 /* Whether sums of degree one, taken in a basis that was chosen from other rows, are sound. */
 bool flr_suits_basis(const flr_moments *moments);
+
+/* A guess may leave columns of very different sizes. Sums do not mind, but a double-double product
+ * on the tile is only as exact as its largest term. Powers of two mend that with no other pass. */
+void flr_balance(flr_moments *moments);
 
 /* The square of a column's norm, with `offset` added to it; or less its mean. */
 double flr_square_with_offset(const flr_gram *gram, ptrdiff_t column, double offset);

@@ -11,9 +11,10 @@ flr_gram flr_zero_gram(flr_context *context, ptrdiff_t size, flr_precision preci
 
 /* A block's own error, and that of adding up `blocks` of them. Rounding errors of plain sums are
  * taken to pile up, as they do when rows repeat. */
-static double noise(bool precise, ptrdiff_t blocks) {
-    return precise ? FLR_DOUBLE_DOUBLE_NOISE * (1 + sqrt((double)blocks) / 32)
-                   : FLR_FLOAT64_NOISE * (1 + (double)blocks / 128);
+static double noise(flr_precision precision, ptrdiff_t blocks) {
+    return precision == FLR_SINGLE   ? FLR_FLOAT32_NOISE
+           : precision == FLR_DOUBLE ? FLR_FLOAT64_NOISE * (1 + (double)blocks / 128)
+                                     : FLR_DOUBLE_DOUBLE_NOISE * (1 + sqrt((double)blocks) / 32);
 }
 
 static double row_cycles(ptrdiff_t size, bool precise) {
@@ -53,26 +54,31 @@ static void sum_part(void *argument, ptrdiff_t part, int worker) {
     flr_gram sums = part_sums(job, part);
     if (part)
         dd_clear(sums.cells, sums.size * sums.step);
-    flr_range all = {0, sums.size};
-    ptrdiff_t panels = flr_ceil_div(sums.size, kernels->lanes);
-    ptrdiff_t tile_width = sums.cells.lo ? kernels->lanes : kernels->tile_columns;
-    ptrdiff_t tiles = panels * (sums.size + tile_width) / (2 * tile_width);
+    ptrdiff_t panels = flr_ceil_div(sums.size, kernels->lanes), below = panels - 2;
+    ptrdiff_t tiles = sums.cells.lo
+                          ? panels * (panels + 1) / 2
+                          : panels + below * (below * kernels->lanes + kernels->tile_columns) /
+                                         (2 * kernels->tile_columns) * (below > 0);
     ptrdiff_t row = part * job->parts.rows, length = job->block_rows;
     ptrdiff_t end = flr_min(row + job->parts.rows, reader->packer.design->rows);
-    /* Prefetching slows packing down, so it is left to the tiles where they give it time enough. */
-    bool narrow = sums.size <= FLR_NARROW_GRAM;
     for (ptrdiff_t blocks = 1; row < end; blocks++, row += length) {
-        ptrdiff_t next = row + length, next_rows = flr_min(length, end - next);
-        if (narrow && next < end)
-            flr_expect_rows(reader, next, next_rows, (tiles + panels) * length / FLR_ROW_GROUP);
+        ptrdiff_t next = row + length;
         flr_turn_to(reader, row, flr_min(length, end - row));
-        flr_pack_rows(reader, row, 0, sums.size);
-        if (!narrow && next < end)
-            flr_expect_rows(reader, next, next_rows, tiles * length / FLR_ROW_GROUP);
-        kernels->cross(&reader->packed, all, all, &sums, &reader->packer.prefetch);
+        if (sums.cells.lo)
+            flr_pack_rows(reader, row, 0, sums.size);
+        if (next < end)
+            flr_expect_rows(reader, next, flr_min(length, end - next),
+                            tiles * length / FLR_ROW_GROUP);
+        flr_range all = {0, sums.size};
+        if (sums.cells.lo)
+            kernels->cross(&reader->packed, all, all, &sums, &reader->packer.prefetch);
+        else
+            kernels->sum_rows(&reader->packer, row, flr_roots_of(reader), &reader->packed, &sums);
         if (blocks % 256 == 0 && flr_stopped(job->context, worker))
             return;
     }
+    if (!sums.cells.lo)
+        kernels->finish_sums(&sums);
 }
 
 /* Compensated, so that the count of parts adds no error. */
@@ -93,9 +99,11 @@ static flr_status sum_by_parts(flr_context *context, const flr_design *design,
     bool precise = gram->precision == FLR_DOUBLE_DOUBLE;
     ptrdiff_t cells = gram->size * gram->step;
     parts_job job = {.context = context, .total = *gram};
-    job.block_rows = precise                         ? FLR_DOUBLE_DOUBLE_ROWS
-                     : gram->size <= FLR_NARROW_GRAM ? FLR_MOST_ROWS
-                                                     : context->kernels->depth;
+    /* Each column that lies apart takes a search and a stream of its own in every block. */
+    bool long_blocks = gram->size <= FLR_NARROW_GRAM || !flr_is_row_major(design);
+    job.block_rows = precise       ? FLR_DOUBLE_DOUBLE_ROWS
+                     : long_blocks ? FLR_MOST_ROWS
+                                   : context->kernels->depth;
     job.parts = flr_split_rows(context, design->rows, job.block_rows,
                                row_cycles(gram->size, precise), cells * 8 * (1 + precise));
     job.readers = flr_open_readers(context, design, &moments->basis, job.parts.workers,
@@ -104,7 +112,7 @@ static flr_status sum_by_parts(flr_context *context, const flr_design *design,
     FLR_TRY(context->status);
     FLR_TRY(flr_parallel_for(context, job.parts.count, job.readers.count, sum_part, &job));
     count_rows(job.readers, moments);
-    gram->noise = noise(precise, job.parts.rows / job.block_rows);
+    gram->noise = noise(gram->precision, job.parts.rows / job.block_rows);
     if (job.parts.count == 1)
         return FLR_OK;
     int workers = flr_workers(context, gram->size, (double)(job.parts.count * cells));
@@ -119,24 +127,27 @@ typedef struct {
     flr_readers readers;
     const double *gains;
     flr_gram gram;
-    ptrdiff_t lines, depth, panel_step, block_step, chunks, side;
+    ptrdiff_t lines, depth, panel_columns, panel_step, block_step, chunks, side;
     flr_vector slab;
     ptrdiff_t first_line, blocks;
 } slab_job;
 
 static flr_packed slab_block(const slab_job *job, ptrdiff_t layer, ptrdiff_t column) {
-    ptrdiff_t at =
-        layer * job->block_step + column / job->context->kernels->lanes * job->panel_step;
+    ptrdiff_t at = layer * job->block_step + column / job->panel_columns * job->panel_step;
     return (flr_packed){dd_tail(job->slab, at),
                         flr_min(job->depth, job->lines - job->first_line - layer * job->depth),
                         job->gram.size - column, job->panel_step};
 }
 
-static void pack_rows(flr_reader *reader, ptrdiff_t row, ptrdiff_t column, flr_packed into) {
+static void pack_rows(flr_reader *reader, bool single, ptrdiff_t row, ptrdiff_t column,
+                      flr_packed into) {
     ptrdiff_t present = reader->present, dropped = reader->dropped;
-    reader->packed = into;
+    if (!single)
+        reader->packed = into;
     flr_turn_to(reader, row, into.rows);
     flr_pack_rows(reader, row, column, into.columns);
+    if (single)
+        reader->kernels->round_to_single(&reader->packed, &into);
     if (column) { /* the first chunk counts the rows */
         reader->present = present;
         reader->dropped = dropped;
@@ -159,7 +170,7 @@ static void pack_terms(flr_reader *reader, const double *gains, ptrdiff_t term, 
 }
 
 static ptrdiff_t chunk_size(const slab_job *job) {
-    return job->gains ? 64 : FLR_WIDEST_IN_PARTS;
+    return job->gains ? 64 : FLR_CHUNK_COLUMNS;
 }
 
 static void fill_chunk(void *argument, ptrdiff_t index, int worker) {
@@ -171,7 +182,8 @@ static void fill_chunk(void *argument, ptrdiff_t index, int worker) {
     if (job->gains)
         pack_terms(&job->readers.each[worker], job->gains, line, column, into);
     else
-        pack_rows(&job->readers.each[worker], line, column, into);
+        pack_rows(&job->readers.each[worker], job->gram.precision == FLR_SINGLE, line, column,
+                  into);
 }
 
 void flr_cell_ranges(ptrdiff_t index, ptrdiff_t side, ptrdiff_t size, flr_range *rows,
@@ -187,12 +199,12 @@ void flr_cell_ranges(ptrdiff_t index, ptrdiff_t side, ptrdiff_t size, flr_range 
     *columns = (flr_range){j * side, flr_min(size, (j + 1) * side)};
 }
 
-ptrdiff_t flr_cell_side(const flr_kernels *kernels, ptrdiff_t size, int workers, ptrdiff_t *cells) {
+ptrdiff_t flr_cell_side(ptrdiff_t tile_columns, ptrdiff_t size, int workers, ptrdiff_t *cells) {
     /* Each side is a multiple of a tile's width, so the tiles do not depend on the workers. */
-    for (ptrdiff_t side = FLR_BAND;; side -= kernels->tile_columns) {
+    for (ptrdiff_t side = flr_widest_cell();; side -= tile_columns) {
         ptrdiff_t sides = flr_ceil_div(size, side);
         *cells = sides * (sides + 1) / 2;
-        if (*cells >= 8 * (workers - 1) || side < 24 + kernels->tile_columns)
+        if (*cells >= 8 * (workers - 1) || side < 24 + tile_columns)
             return side;
     }
 }
@@ -213,20 +225,26 @@ static flr_status sum_by_cells(flr_context *context, const flr_design *design, c
                                flr_moments *moments) {
     const flr_kernels *kernels = context->kernels;
     bool precise = moments->gram.precision == FLR_DOUBLE_DOUBLE;
+    bool single = moments->gram.precision == FLR_SINGLE;
     ptrdiff_t size = moments->gram.size, cells;
     slab_job job = {.context = context, .gains = gains, .gram = moments->gram};
     job.lines = gains ? design->model.terms : design->rows;
-    job.depth = precise ? FLR_DOUBLE_DOUBLE_ROWS : kernels->depth;
+    job.depth =
+        precise ? FLR_DOUBLE_DOUBLE_ROWS : flr_tile_depth(kernels->tile_columns, kernels->depth);
     job.panel_step = job.depth * kernels->lanes + 8;
-    job.block_step = flr_ceil_div(size, kernels->lanes) * job.panel_step;
+    job.panel_columns = kernels->lanes << single;
+    job.block_step = flr_ceil_div(size, job.panel_columns) * job.panel_step;
     job.chunks = flr_ceil_div(size, chunk_size(&job));
     ptrdiff_t blocks = flr_ceil_div(job.lines, job.depth);
     ptrdiff_t per_slab =
         flr_min(blocks, flr_max(1, FLR_SLAB_BYTES / 8 / (1 + precise) / job.block_step));
     int workers = flr_workers(context, size, (double)job.lines * row_cycles(size, precise));
-    job.side = flr_cell_side(kernels, size, workers, &cells);
+    job.side = flr_cell_side(kernels->tile_columns << single, size, workers, &cells);
     job.readers = flr_open_readers(context, design, &moments->basis, workers,
-                                   gains ? chunk_size(&job) : job.depth, gains ? job.depth : 0,
+                                   gains ? chunk_size(&job) : job.depth,
+                                   gains    ? job.depth
+                                   : single ? chunk_size(&job)
+                                            : 0,
                                    job.gram.precision);
     FLR_TRY(context->status);
     job.slab =
@@ -241,7 +259,7 @@ static flr_status sum_by_cells(flr_context *context, const flr_design *design, c
         FLR_TRY(flr_parallel_for(context, cells, workers, sum_cell, &job));
     }
     count_rows(job.readers, moments);
-    moments->gram.noise = noise(precise, blocks);
+    moments->gram.noise = noise(job.gram.precision, blocks);
     return FLR_OK;
 }
 
@@ -253,8 +271,9 @@ flr_status flr_packed_gram(flr_context *context, const flr_design *design, const
     moments->gram = flr_zero_gram(context, size, precision);
     FLR_TRY(context->status);
     flr_mark mark = flr_set_mark(context);
-    FLR_TRY(gains || size > FLR_WIDEST_IN_PARTS ? sum_by_cells(context, design, gains, moments)
-                                                : sum_by_parts(context, design, moments));
+    bool by_cells = gains || size > FLR_WIDEST_IN_PARTS || precision == FLR_SINGLE;
+    FLR_TRY(by_cells ? sum_by_cells(context, design, gains, moments)
+                     : sum_by_parts(context, design, moments));
     flr_release(context, mark);
     return FLR_OK;
 }

@@ -40,6 +40,11 @@ flr_readers flr_open_readers(flr_context *context, const flr_design *design, con
 /* Turn to these rows: count them, and take the roots of their weights if they have any. */
 void flr_turn_to(flr_reader *reader, ptrdiff_t row, ptrdiff_t count);
 
+/* The roots of the rows last turned to, if any may differ from one. */
+static inline flr_vector flr_roots_of(const flr_reader *reader) {
+    return flr_has_row_weights(reader->packer.design) ? reader->roots : (flr_vector){0};
+}
+
 /* Pack and weigh some columns of the rows last turned to, which start at `row`. */
 void flr_pack_rows(flr_reader *reader, ptrdiff_t row, ptrdiff_t column, ptrdiff_t count);
 
@@ -74,8 +79,15 @@ void flr_streaming_block(const flr_design *design, ptrdiff_t columns, ptrdiff_t 
 /* Fill in the epsilon of each variable. */
 void flr_note_roundings(const flr_design *design, flr_basis *basis);
 
-/* As flr_survey, but from a few rows and refusing nothing: a guess that moments must confirm. */
-flr_status flr_guess_basis(flr_context *context, const flr_design *design, flr_basis *basis);
+/* Adding a large number and taking it off again rounds away the bits that do not fit beside it. */
+static inline double flr_round_to_fraction_bits(double value, int bits) {
+    double large = 1.5 * flr_power_of_two(52 - bits, 1000);
+    return fabs(value) < large / 3 ? (value + large) - large : value;
+}
+
+/* As flr_survey, but from so many rows and refusing nothing: a guess that moments must confirm. */
+flr_status flr_guess_basis(flr_context *context, const flr_design *design, ptrdiff_t rows,
+                           flr_basis *basis);
 
 /* As flr_survey for the targets, with the features and the weights in a basis that is given. */
 flr_status flr_survey_targets(flr_context *context, const flr_design *design,
@@ -104,7 +116,7 @@ void flr_gram_multiply(const flr_kernels *kernels, const flr_gram *gram, flr_vec
                        flr_vector product);
 
 /* Cut a lower triangle into square cells, enough to share among `workers`. Returns their side. */
-ptrdiff_t flr_cell_side(const flr_kernels *kernels, ptrdiff_t size, int workers, ptrdiff_t *cells);
+ptrdiff_t flr_cell_side(ptrdiff_t tile_columns, ptrdiff_t size, int workers, ptrdiff_t *cells);
 void flr_cell_ranges(ptrdiff_t index, ptrdiff_t side, ptrdiff_t size, flr_range *rows,
                      flr_range *columns);
 

@@ -1,7 +1,7 @@
 /* Choosing a basis from the data, and finding the cell at fault when sums come out non-finite. */
 #include "passes.h"
 
-enum { SAMPLE_ROWS = 16, SCAN_ROWS = 1 << 16 };
+enum { SCAN_ROWS = 1 << 16 };
 
 static ptrdiff_t scan_rows(const flr_design *design) {
     return flr_min(design->rows, design->sparse_kinds ? SCAN_ROWS : FLR_MOST_ROWS);
@@ -24,12 +24,6 @@ static flr_status scale_weights(flr_context *context, const flr_design *design, 
     return FLR_OK;
 }
 
-/* Adding a large number and taking it off again rounds away the bits that do not fit beside it. */
-static double round_to_fraction_bits(double value, int bits) {
-    double large = 1.5 * flr_power_of_two(52 - bits, 1000);
-    return fabs(value) < large / 3 ? (value + large) - large : value;
-}
-
 static void place_variable(const flr_design *design, const flr_summary *summary, ptrdiff_t v,
                            flr_basis *basis) {
     double low = summary->low[v], high = summary->high[v], mean = summary->mean[v];
@@ -49,7 +43,7 @@ static void place_variable(const flr_design *design, const flr_summary *summary,
     basis->centre[v] = shift * basis->scale[v];
     /* A centre of few bits keeps the sums of counts and indicators exact. */
     if (reach > 0 && !flr_has_weights(design))
-        basis->centre[v] = round_to_fraction_bits(basis->centre[v], 16);
+        basis->centre[v] = flr_round_to_fraction_bits(basis->centre[v], 16);
 }
 
 void flr_note_roundings(const flr_design *design, flr_basis *basis) {
@@ -136,13 +130,14 @@ flr_status flr_survey_targets(flr_context *context, const flr_design *design,
 
 /* From the middle rows, because they are typical of sorted data too. With nothing to centre, little
  * data is best tried as it is. */
-flr_status flr_guess_basis(flr_context *context, const flr_design *design, flr_basis *basis) {
+flr_status flr_guess_basis(flr_context *context, const flr_design *design, ptrdiff_t rows,
+                           flr_basis *basis) {
     if (!design->model.intercept && design->rows * design->variables <= FLR_UNSCALED_CELLS) {
         FLR_TRY(flr_plain_basis(context, &design->model, basis));
         flr_note_roundings(design, basis);
         return FLR_OK;
     }
-    ptrdiff_t count = flr_min(design->rows, SAMPLE_ROWS);
+    ptrdiff_t count = flr_min(design->rows, rows);
     flr_design sample = flr_row_range(design, (design->rows - count) / 2, count);
     bool suspect;
     return survey(context, &sample, basis, NULL, &suspect);

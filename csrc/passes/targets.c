@@ -13,7 +13,10 @@ flr_status flr_open_slabs(flr_context *context, const flr_design *design, const 
                     whitening,
                     precision,
                     .columns = whitening ? whitening->matrix.rows : width,
-                    .depth = flr_min(kernels->depth, flr_round_up(design->rows, FLR_ROW_GROUP)),
+                    .depth = flr_min(design->rows <= kernels->depth
+                                         ? kernels->depth
+                                         : flr_tile_depth(kernels->tile_columns, kernels->depth),
+                                     flr_round_up(design->rows, FLR_ROW_GROUP)),
                     .loaded = -1};
     slabs->panel_step = slabs->depth * kernels->lanes + 8;
     slabs->layer_step =

@@ -1,4 +1,4 @@
-/* The choice of instruction set. */
+/* The choice of instruction set, and the sizes of the caches. */
 #include <stdatomic.h>
 
 #include "kernels/kernels.h"
@@ -6,8 +6,25 @@
 
 extern const flr_kernels flr_kernels_baseline, flr_kernels_avx2, flr_kernels_avx512;
 
+/* No 64-bit processor of note has less, so these serve where none can be asked. */
+ptrdiff_t flr_cache_bytes[2] = {32 << 10, 256 << 10};
+
 #ifdef __x86_64__
 #include <cpuid.h>
+
+/* Intel lists its caches in leaf 4 and AMD in leaf 0x8000001d, alike. Each leaves the other empty.
+ */
+__attribute__((constructor)) static void measure_caches(void) {
+    enum { DATA = 1, MOST_CACHES = 8 };
+    for (unsigned i = 0, a, b, c, d; i < 2 * MOST_CACHES; i++) {
+        if (!__get_cpuid_count(i % 2 ? 0x8000001d : 4, i / 2, &a, &b, &c, &d))
+            continue;
+        unsigned level = a >> 5 & 7;
+        if (a & DATA && (level == 1 || level == 2))
+            flr_cache_bytes[level - 1] =
+                (ptrdiff_t)((b >> 22) + 1) * ((b >> 12 & 0x3ff) + 1) * ((b & 0xfff) + 1) * (c + 1);
+    }
+}
 
 static const flr_kernels *const tables[] = {&flr_kernels_baseline, &flr_kernels_avx2,
                                             &flr_kernels_avx512};

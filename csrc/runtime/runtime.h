@@ -88,6 +88,20 @@ flr_status flr_take_turns(flr_context *context, ptrdiff_t turns, double cycles,
 
 const struct flr_kernels *flr_current_kernels(void);
 
+/* The bytes of one core's first-level data cache, and of its second level. */
+extern ptrdiff_t flr_cache_bytes[2];
+
+/* Up to `most` rows of a tile's wide operand, which must leave room in the first level for the
+ * other to pass through. */
+static inline ptrdiff_t flr_tile_depth(ptrdiff_t tile_columns, ptrdiff_t most) {
+    return flr_min(most, flr_max(flr_cache_bytes[0] * 9 / 16 / (8 * tile_columns) / 32, 2) * 32);
+}
+
+/* The side of a square of a gram that stays in the second level, with its operands. */
+static inline ptrdiff_t flr_widest_cell(void) {
+    return flr_cache_bytes[1] >= 2 << 20 ? 2 * FLR_BAND : FLR_BAND;
+}
+
 /* Set this thread's floating-point mode and return the last. Other libraries change it, but the
  * core needs the default: round to nearest, keep subnormals, and never trap. */
 typedef uint64_t flr_float_mode;

@@ -13,6 +13,9 @@ typedef struct {
 
 static flr_status sum_moments(flr_context *context, void *argument, flr_precision precision) {
     columns_job *job = argument;
+    if (precision == FLR_SINGLE)
+        return flr_take_single_moments(context, job->design, job->request->single_limit,
+                                       &job->moments);
     bool again = job->summed;
     job->summed = true;
     return (job->has_basis ? flr_sum_moments
@@ -151,7 +154,9 @@ static flr_precision first_precision(const flr_design *design, const flr_request
     bool penalized = request->count > 1 || request->ridges[0] > 0;
     bool hopeless =
         design->rows < design->model.terms + design->model.intercept || (penalized && polynomial);
-    return design->rows <= tiny / (width * width) || hopeless ? FLR_DOUBLE_DOUBLE : FLR_DOUBLE;
+    return design->rows <= tiny / (width * width) || hopeless ? FLR_DOUBLE_DOUBLE
+           : request->single_limit                            ? FLR_SINGLE
+                                                              : FLR_DOUBLE;
 }
 
 static flr_status climb(flr_context *context, columns_job *job) {
@@ -169,8 +174,10 @@ flr_status flr_solve_by_columns(flr_context *context, const flr_design *design,
     ptrdiff_t targets = design->model.targets;
     bool apart = request->by_target || targets > FLR_STRIP + flr_turn_size(design) ||
                  flr_projector_pays(design, targets, false);
+    flr_request planned = *request;
+    planned.single_limit = apart ? 0 : flr_single_limit(design, request);
     return climb(context, &(columns_job){apart ? &terms : design, apart ? design : NULL,
-                                         .request = request, .solutions = solutions});
+                                         .request = &planned, .solutions = solutions});
 }
 
 flr_status flr_solve_moments(flr_context *context, const flr_moments *moments,

@@ -38,10 +38,26 @@ bool flr_projector_pays(const flr_design *design, ptrdiff_t targets, bool refine
     double m = (double)design->rows, n = (double)design->model.terms, k = (double)targets;
     if (!flr_repays_packing(design, targets))
         return false;
-    double in_gram = m * k * k / 32 + k * (60 * n + 600) + (refined ? m * k * (n + k) / 2 : 0);
-    double projected =
-        6000 + m * n / 2 + n * n * (6 + n / 50) + (refined ? (m / 8 + n / 10) * n * n : 0);
+    double in_gram = m * k * k / 32 + k * (60 * n + 600) + (refined ? m * k * (n + 2) * 0.4 : 0);
+    double projected = 6000 + m * n / 2 + n * n * (6 + n / 50) +
+                       (refined ? (m / 8 + n / 10) * (n + 6) * (n + 6) : 0);
     return projected < in_gram;
+}
+
+/* In cycles for each cell of the data. Float32 halves the gram, and must pay from that for a second
+ * factor, a probing pass, and as many passes of refinement as its contraction needs. */
+double flr_single_limit(const flr_design *design, const flr_request *request) {
+    double m = (double)design->rows, n = (double)design->model.terms;
+    if (n < FLR_WIDEST_IN_PARTS || m < FLR_SINGLE_TALLNESS * n || !request->lean ||
+        request->count > 1 || flr_is_polynomial(&design->model) || flr_walked_kinds(design))
+        return 0;
+    double saved = n / 64 - n * n / m / 40 - 2.5, pass = 1.2 + 0.2 * (double)design->model.targets;
+    double passes = fmin(floor(saved / pass), FLR_MOST_REFINEMENTS - 2);
+    if (passes < 1)
+        return 0;
+    return flr_needs_no_factor(request)
+               ? fmin(FLR_ROUGH_CONTRACTION, 10 * pow(request->tolerance, 1 / (passes + 1)))
+               : FLR_MEASURED_CONTRACTION;
 }
 
 ptrdiff_t flr_step_budget(const flr_design *design) {

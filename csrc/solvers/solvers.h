@@ -13,6 +13,9 @@ bool flr_projector_pays(const flr_design *design, ptrdiff_t targets, bool refine
 /* Whether it has enough targets to be considered at all. */
 bool flr_repays_packing(const flr_design *design, ptrdiff_t targets);
 
+/* The most contraction at which float32 sums would serve and still pay; zero if they never do. */
+double flr_single_limit(const flr_design *design, const flr_request *request);
+
 /* ---- target_ridges.c ---- */
 
 /* Some targets of a solution, at one ridge. With `ridges`, each has its own, of which that is the

@@ -4,7 +4,7 @@
 typedef __int128 exact;
 
 /* Sums of products stay within float64 for the small cells, and outgrow it for the large ones. */
-enum { SMALL = 100, LARGE = 1 << 28 };
+enum { SMALL = 90, LARGE = 1 << 28 };
 
 /* Around the sizes of row groups and blocks; of vectors, tiles, bands and slabs. */
 static const ptrdiff_t ROWS[] = {1, 2, 7, 8, 9, 63, 64, 65, 127, 129, 191, 193, 256, 257, 515};
@@ -37,13 +37,12 @@ static exact dot(const int64_t *a, const int64_t *b, ptrdiff_t count) {
     return sum;
 }
 
-static void compare_gram(const table *t, bool precise) {
+static void compare_gram_in(const table *t, flr_precision precision) {
     flr_context context;
     flr_moments moments;
     flr_open(&context, NULL);
     CHECK(!flr_plain_basis(&context, &t->design.model, &moments.basis));
-    CHECK(
-        !flr_sum_moments(&context, &t->design, precise ? FLR_DOUBLE_DOUBLE : FLR_DOUBLE, &moments));
+    CHECK(!flr_sum_moments(&context, &t->design, precision, &moments));
     const flr_gram *gram = &moments.gram;
     const double *hi = gram->cells.hi;
     int64_t *z = columns_of(t);
@@ -60,6 +59,13 @@ static void compare_gram(const table *t, bool precise) {
     CHECK(moments.rows == present);
     flr_close(&context);
     free(z);
+}
+
+/* The small cells keep a block's sums exact even in float32. */
+static void compare_gram(const table *t, bool precise) {
+    compare_gram_in(t, precise ? FLR_DOUBLE_DOUBLE : FLR_DOUBLE);
+    if (!precise && !t->design.sparse_kinds)
+        compare_gram_in(t, FLR_SINGLE);
 }
 
 /* Products Z v, gradients Z'Z v and squares |Z v|^2. */
