@@ -192,3 +192,16 @@ def test_sources(source, folder):
 def test_pairs_of_tables_and_series():
     pairs = [(part.drop(columns="y"), part.y) for part in pieces(500)]
     assert_same(fastlr.fit_batches(pairs, weights="w"), fastlr.fit(FRAME, "y", weights="w"))
+
+
+@pytest.mark.parametrize("hold", [pd.DataFrame, pl.DataFrame, pa.table, pa.record_batch, dict])
+def test_later_batches_of_numbers_may_differ_from_the_first(hold):
+    columns = {"a": a, "b": i % 7, "y": a + e}
+    first, second, third = ({n: c[part::3].copy() for n, c in columns.items()} for part in range(3))
+    second = {"y": second["y"], "b": second["b"].astype(np.int8), "a": second["a"]}
+    rows = Accumulator().update(hold(first), "y").update(hold(second), "y")
+    with pytest.raises(ValueError, match="'c', which earlier batches lack"):
+        rows.update(hold(third | {"c": third["a"] ** 2}), "y")
+    with pytest.raises(TypeError, match="'b' of X holds dates"):
+        rows.update(hold(third | {"b": third["b"].astype("M8[ms]")}), "y")
+    assert_same(rows.update(hold(third), "y").solve(), fastlr.fit(columns, "y"))

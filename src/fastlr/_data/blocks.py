@@ -13,7 +13,9 @@ from numpy.lib.stride_tricks import as_strided
 
 from fastlr._data.arrays import width_of
 from fastlr._data.cells import Cells, Coded, Measured, recode
+from fastlr._data.frames import Table
 from fastlr._data.labels import Labels, check_labels
+from fastlr._data.libraries import view_numbers
 from fastlr._data.rows import present_rows, spans
 from fastlr._data.spec import Spec
 from fastlr._data.times import Times
@@ -124,6 +126,17 @@ def feature_blocks(
         shape = (held.rows, len(column.levels) - column.base)
         parts.append(Block(codes, shape, Kind.CATEGORICAL, first_level=int(column.base)))
     return _joined(parts)
+
+
+def number_blocks(table: Table, columns: Sequence[Column]) -> list[Block] | None:
+    """Columns that were numbers in earlier batches, and still plainly are, need no second look."""
+    blocks = []
+    for column in columns:
+        values = view_numbers(table.getters[column.name]()) if column.kind == "numbers" else None
+        if values is None or len(values) != table.rows:
+            return None
+        blocks.append(Block(values, (table.rows, 1)))
+    return _side_by_side(blocks)
 
 
 def _joined(parts: Sequence[Measured | Block]) -> list[Block]:

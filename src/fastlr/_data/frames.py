@@ -105,7 +105,8 @@ def open_table(data: Any, argument: str) -> Table:
         # No public attribute has the name of a table's column.
         return one_column(data, argument, getattr(data, "_name", None))
     if arrow and isinstance(data, arrow.Table | arrow.RecordBatch | arrow.RecordBatchReader):
-        return _from_arrow(arrow.table(data), argument)
+        whole = data.read_all() if isinstance(data, arrow.RecordBatchReader) else data
+        return _from_arrow(whole, argument)
     if nw.dependencies.is_pandas_dataframe(data):
         _check_unique(data.columns, argument)
     if not hasattr(data, "fetchall"):  # narwhals knows DuckDB, but not all of its types
@@ -135,14 +136,16 @@ def import_arrow(data: Any) -> Any:
 def _from_arrow(table: Any, argument: str) -> Table:
     def column(place: int) -> Any:
         # Until pandas has registered its types, Arrow leaves their names in the metadata.
-        notes = table.field(place).metadata or {}
-        if (name := notes.get(b"ARROW:extension:name", b"").decode()) in PANDAS_TYPES:
-            return Stored(table[place], name, notes[b"ARROW:extension:metadata"])
-        return table[place]
+        notes = schema.field(place).metadata
+        if notes and (name := notes.get(b"ARROW:extension:name", b"").decode()) in PANDAS_TYPES:
+            return Stored(table.column(place), name, notes[b"ARROW:extension:metadata"])
+        return table.column(place)
 
-    _check_unique(table.column_names, argument)
-    getters = {name: partial(column, place) for place, name in enumerate(table.column_names)}
-    index = (table.schema.pandas_metadata or {}).get("index_columns", ())
+    schema = table.schema
+    names = schema.names
+    _check_unique(names, argument)
+    getters = {name: partial(column, place) for place, name in enumerate(names)}
+    index = (schema.pandas_metadata or {}).get("index_columns", ())
     return Table(argument, dict(getters), len(table), index_columns=tuple(map(str, index)))
 
 

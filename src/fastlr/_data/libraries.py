@@ -63,6 +63,21 @@ def read_cells(column: Any, place: str) -> Cells:
         raise bad_type(f"{place} is not a column of numbers, dates or labels: {error}.") from None
 
 
+def view_numbers(column: Any) -> NDArray[Any] | None:
+    """The column as it lies, if it is one piece of plain numbers. Any other needs `read_cells`."""
+    pandas, polars, arrow = map(sys.modules.get, ("pandas", "polars", "pyarrow"))
+    if arrow and isinstance(column, arrow.ChunkedArray) and column.num_chunks == 1:
+        column = column.chunk(0)
+    if arrow and isinstance(column, arrow.FloatingPointArray | arrow.IntegerArray):
+        column = None if column.null_count else column.to_numpy()
+    elif pandas and isinstance(column, pandas.Series) and isinstance(column.dtype, np.dtype):
+        column = column.to_numpy()
+    elif polars and isinstance(column, polars.Series) and column.dtype.is_float():
+        column = None if column.has_nulls() or column.n_chunks() > 1 else column.to_numpy()
+    plain = type(column) is np.ndarray and column.ndim == 1 and column.dtype.isnative
+    return column if plain and column.dtype.kind in "biuf" else None
+
+
 def read_labels(column: Any, place: str) -> Cells:
     """As `read_cells`, but decimals and huge integers stay distinct where float64 would round."""
     cells = read_cells(column, place)

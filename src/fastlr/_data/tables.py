@@ -18,7 +18,7 @@ from fastlr._data.arrays import (
     read_weights,
     width_of,
 )
-from fastlr._data.blocks import LevelCounts, Sides, count_levels, feature_blocks
+from fastlr._data.blocks import LevelCounts, Sides, count_levels, feature_blocks, number_blocks
 from fastlr._data.cells import (
     Cells,
     Coded,
@@ -71,6 +71,8 @@ def read_table(
     if not X.rows:
         raise NoRowsError("X has no rows.")
     names = list(dict.fromkeys([*before, *names]))
+    if known and len(names) == len(before) and (plain := number_blocks(X, known.columns)):
+        return sides.design(plain, known._replace(counts={}))
     cells = {name: _read_feature(X, name, before.get(name), chosen) for name in names}
     if features is None and not X.flat and not as_given:
         free = {n: column for n, column in cells.items() if n not in before and n not in chosen}
