@@ -42,6 +42,20 @@ def solve_gram(p: Problem) -> Call:
     return lambda: fastlr.solve_gram(*fastlr.gram(p.X, p.y))
 
 
+@contender("fastlr", with_intercept)
+def ridge_estimator(p: RidgeProblem) -> Call:
+    from fastlr.sklearn import Ridge
+
+    return lambda: Ridge(p.ridge).fit(p.X, p.y).coef_.T
+
+
+@contender("scikit-learn's Ridge", with_intercept)
+def scikit_learn_ridge(p: RidgeProblem) -> Call:
+    from sklearn.linear_model import Ridge
+
+    return lambda: Ridge(p.ridge).fit(p.X, p.y).coef_.T
+
+
 @contender("pinv(X) @ Y", through_origin)
 def pinv(p: Problem) -> Call:
     return lambda: np.linalg.pinv(p.X) @ p.y

@@ -272,7 +272,9 @@ def polars_frame(p: Problem) -> Call:
     return lambda: fastlr.fit(frame, "y").coef
 
 
-plain_array = Contender("fit on the array", fit.prepare, with_intercept)
+@contender("fit on a row-major array", with_intercept)
+def row_major_array(p: Problem) -> Call:
+    return fit.prepare(Problem(np.ascontiguousarray(p.X), p.y))
 
 
 def _parquet_batches(p: Problem) -> Call:

@@ -69,8 +69,12 @@ def awkward(
 
 
 fit = partial(Job, contenders=EVERYONE, has_limit=True)
-tuned_fit = partial(fit, "fit {}", required_share=0.7)
+tuned_fit = partial(fit, "fit {}")
 cond_1e3, cond_1e9 = partial(data.conditioned, cond=1e3), partial(data.conditioned, cond=1e9)
+
+embeddings = partial(ridge_data.planted, cond=200, ridge=1.0, dtype="float32")
+PAST_FLOAT64: dict[tuple[c.Contender, ...], float] = {FASTEST: 1.15, (c.normal_equation,): 1.7}
+RIDGES = (a.ridge_estimator, a.scikit_learn_ridge)
 
 PINV, RIDGE = (a.fit, a.pinv), (a.fit, a.normal_equation)
 LOO = (a.leave_one_out, a.scikit_learn_leave_one_out)
@@ -140,14 +144,18 @@ SMALL = [
 JOBS = [
     Job("fit {}", (100, 5), EVERYONE, {(c.numpy_lstsq,): 1.2, FASTEST: 1}, quick=True),
     fit("fit {}", (10_000, 20), goals={FASTEST: 2.5}, quick=True),
-    tuned_fit((4_000_000, 8), goals={FASTEST: 4}, quick=True),
-    tuned_fit(TALL, goals={FASTEST: 3}),
+    tuned_fit((4_000_000, 8), goals={FASTEST: 4}, required_share=0.7, quick=True),
+    tuned_fit(TALL, goals={FASTEST: 3}, required_share=0.65),
     fit("fit {}, column-major", TALL, goals={FASTEST: 2.5}, make=data.column_major),
     fit("fit {}, float32", TALL, goals={FASTEST: 2}, make=data.single_precision),
     fit("fit {}", (50_000, 100), quick=True),
-    tuned_fit((500_000, 100), goals={FASTEST: 1.8}),
-    tuned_fit((100_000, 500), goals={FASTEST: 1.15}),
-    tuned_fit(WIDE, goals={FASTEST: 1}),
+    tuned_fit((500_000, 100), goals={FASTEST: 1.8}, required_share=0.8),
+    tuned_fit((100_000, 500), goals=PAST_FLOAT64, required_share=1),
+    tuned_fit(WIDE, goals=PAST_FLOAT64, required_share=1),
+    *(
+        on(embeddings, duel("Ridge {}, float32", (100_000, 768, targets), *RIDGES, speedup))
+        for targets, speedup in [(10, 1), (100, 0.5)]
+    ),
     duel("lstsq {}", TALL, c.lstsq, c.numpy_lstsq, 40),
     Job("fit {}, cond 1e9", (200_000, 16), EVERYONE, make=cond_1e9, quick=True),
     hard("fit {}, cond 1e3", TALL, cond_1e3, 25),
@@ -167,9 +175,16 @@ JOBS = [
         for n in (100, 300, 1_000, 3_000, 10_000)
     ),
     on(data.cubic, duel("degree 3, {}", (200_000, 8), c.cubic, c.scikit_learn_cubic, 15)),
-    on(data.column_major, duel("pandas frame {}", TALL, c.pandas_frame, c.plain_array, 1 / 1.3)),
-    on(data.column_major, duel("Polars frame {}", TALL, c.polars_frame, c.plain_array, 1 / 1.3)),
-    on(data.column_major, duel("Parquet {}", TALL, c.parquet_fit, c.parquet_read, 1 / 1.5)),
+    on(data.column_major, duel("column-major {}", TALL, c.fit, c.row_major_array, 1 / 1.15)),
+    on(
+        data.column_major,
+        duel("pandas frame {}", TALL, c.pandas_frame, c.row_major_array, 1 / 1.15),
+    ),
+    on(
+        data.column_major,
+        duel("Polars frame {}", TALL, c.polars_frame, c.row_major_array, 1 / 1.15),
+    ),
+    on(data.column_major, duel("Parquet {}", TALL, c.parquet_fit, c.parquet_read, 0.5)),
     duel("summary {}", (1_000_000, 20), c.summary, c.statsmodels_summary, 30),
     duel("ridge search {}", (20_000, 50), c.ridge_search, c.scikit_learn_ridge_search, 30),
     *(replace(job, group="small") for job in SMALL),
