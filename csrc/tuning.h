@@ -37,6 +37,8 @@ enum {
     /* Through the rows, so many targets for each term repay making one matrix of a projector's two.
      */
     FLR_FOLDED_SHARE = 2,
+    /* With fewer terms, half the gram costs less than the two passes that float32 sums add. */
+    FLR_LEAST_SINGLE = 256,
     /* With so many rows for each term, judging float32 sums in vain costs under a third. */
     FLR_SINGLE_TALLNESS = 6,
     /* Up to this many ridges, a factor for each is quicker than one eigendecomposition. */
@@ -116,8 +118,9 @@ enum {
 /* Unless float32 sums are exact, their errors have not been seen to average out below this. */
 #define FLR_LEAST_FLOAT32_NOISE 0x1p-31
 
-/* A float64 sum of a block of equal rows errs this many times as much. */
-#define FLR_MOST_PILE_UP 5.0
+/* A float64 sum of a block of equal rows errs this many times as much. A sweep's are shorter. */
+#define FLR_MOST_PILE_UP 10.0
+#define FLR_SWEEP_PILE_UP 3.0
 
 /* One rounding, for errors that fall in all directions and of which only the
  * weakest is magnified by the whole condition number. Measured errors reach half such a bound. */
@@ -158,6 +161,10 @@ enum {
 
 /* Rounding errors average out over this many rows at the most, since more may be repeats. */
 #define FLR_AVERAGING_ROWS 64
+
+/* Where only three distinct rows carry the weakest direction, whitening errs as if this many had
+ * averaged out its worst case. */
+#define FLR_CARRYING_ROWS 9
 
 /* Whitening in float64 must leave this much room for the other errors of a target of pure noise. */
 #define FLR_FAIR_MARGIN 1.2

@@ -36,12 +36,13 @@ static inline ptrdiff_t flr_stored_variable(const flr_design *design, ptrdiff_t 
     return variable < design->model.features ? variable : variable + design->first_target;
 }
 
+/* Moved into place, the bits are the value but for the bias of the exponent. */
 static inline double flr_half_to_double(uint16_t bits) {
-    int exponent = bits >> 10 & 31, fraction = bits & 1023;
-    double size = exponent == 31  ? (fraction ? NAN : INFINITY)
-                  : exponent == 0 ? fraction * 0x1p-24
-                                  : (1024 + fraction) * 0x1p-25 * (1 << exponent);
-    return bits >> 15 ? -size : size;
+    uint64_t wide = (uint64_t)(bits & 0x8000) << 48 | (uint64_t)(bits & 0x7fff) << 42 |
+                    (uint64_t)((bits & 0x7c00) == 0x7c00 ? 0x7ff : 0) << 52;
+    double value;
+    memcpy(&value, &wide, sizeof value);
+    return value * 0x1p1008;
 }
 
 /* The value at `address`, of any alignment, rounded to float64. */

@@ -117,7 +117,8 @@ flr_status flr_cholesky(flr_context *context, const flr_system *system, flr_tria
     ptrdiff_t side = flr_min(BLOCK, flr_round_up(size, FLR_ROW_GROUP));
     job.upper = FLR_TAKE(context, double, side *side);
     double signs[BLOCK];
-    flr_fill(job.signs = signs, side, -1);
+    flr_fill(signs, side, -1);
+    job.signs = signs;
     if (size > BLOCK) {
         job.below = (flr_packed){.rows = BLOCK, .panel_step = BLOCK * lanes + 8};
         job.below.cells.hi = FLR_TAKE(context, double, size / lanes * job.below.panel_step);

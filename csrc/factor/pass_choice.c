@@ -1,18 +1,18 @@
 /* The cheapest pass over the data that refinement can vouch for. */
 #include "factor.h"
 
-/* Rounding a residual moves the
- * target, which costs the condition number. Rounding the gradient costs its square, but only of the
- * residual. Both average out over the rows, of which no fewer than terms differ. */
+/* Rounding a residual moves the target, which costs the condition number. Rounding the gradient
+ * costs its square, but only of the residual. Neither need average out, since a few repeated rows
+ * may carry the weakest direction. */
 void flr_add_pass_errors(const flr_solver *solver, flr_pass_kind kind, double square,
                          flr_relation *target) {
     const flr_conditioning *conditioning = solver->conditioning;
     double squares, size = flr_size_in_norms(solver, target, &squares);
-    double terms = (double)solver->triangle->rank, averaged = sqrt(fmin(terms, FLR_AVERAGING_ROWS));
+    double terms = (double)solver->triangle->rank;
     double gain = conditioning->inflation / conditioning->smallest, residual = sqrt(square);
     double moved = 2 * FLR_SPREAD_ROUNDING * sqrt(squares * conditioning->largest);
     double noise = kind == FLR_NONE_PRECISE ? FLR_FLOAT64_NOISE : 0;
-    target->error += (moved * sqrt(gain) + noise * residual * gain / averaged) / size;
+    target->error += (moved * sqrt(gain) + FLR_SWEEP_PILE_UP * noise * residual * gain) / size;
     target->square_error +=
         moved * (2 * residual + terms * moved) + noise * sqrt(terms) * target->penalty.hi;
 }

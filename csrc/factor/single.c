@@ -37,7 +37,7 @@ static double hopeful_bound(ptrdiff_t size, double limit) {
     return limit * (limit > FLR_MEASURED_CONTRACTION ? 1 : sqrt((double)size) / 6);
 }
 
-/* Power iteration from random starts bounds the norm of F from both sides (Dixon, 1983). It stops
+/* Power iteration from random starts bounds the norm of F from both sides. It stops
  * once the upper bound is within `limit`, or cannot be expected to get there. */
 static flr_status bound_error(const flr_solver *solver, int rounds, double limit, double *bound) {
     flr_context *context = solver->context;

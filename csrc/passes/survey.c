@@ -146,10 +146,10 @@ flr_status flr_guess_basis(flr_context *context, const flr_design *design, ptrdi
 /* Equal rows have equal products with a random vector, and unequal ones all but never. */
 flr_status flr_find_pile_up(flr_context *context, const flr_design *design, const flr_basis *basis,
                             double *pile_up) {
-    enum { SAMPLES = 3, ROWS = 64, PLACES = 1 << 10 };
+    enum { SAMPLES = 3, ROWS = 64, LONG_RUN = 32, PLACES = 1 << 10 };
     flr_design terms = flr_terms_alone(design);
     ptrdiff_t width = flr_width(&terms.model), count = flr_min(ROWS, terms.rows);
-    ptrdiff_t samples = terms.rows < ROWS ? 0 : terms.rows < 16 * ROWS ? 1 : SAMPLES;
+    ptrdiff_t samples = terms.rows < ROWS / 2 ? 0 : terms.rows < 16 * ROWS ? 1 : SAMPLES;
     double *vector = FLR_TAKE(context, double, width), products[ROWS], repeats = 1;
     FLR_TRY(context->status);
     for (ptrdiff_t c = 0; samples && c < width; c++)
@@ -171,7 +171,7 @@ flr_status flr_find_pile_up(flr_context *context, const flr_design *design, cons
         }
         repeats = fmax(repeats, (double)present / (double)distinct);
     }
-    *pile_up = repeats > 2 ? fmax(1.5, FLR_MOST_PILE_UP * sqrt(repeats / ROWS)) : 1;
+    *pile_up = repeats > 2 ? FLR_MOST_PILE_UP * sqrt(fmin(repeats / LONG_RUN, 1)) : 1;
     return FLR_OK;
 }
 

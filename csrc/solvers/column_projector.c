@@ -226,10 +226,9 @@ static flr_status choose_columns(flr_projector *self, source *from,
                    FLR_FLOAT64_NOISE;
     bool whitens = mapped || FLR_TYPICAL_COEFFICIENTS * noise * gain * map_gain > tolerance;
     /* Whitening in float64 rounds Z, as a QR would. That errs with the coefficients, and with the
-     * residual as far as the rows do not average it out; there are no fewer distinct ones than
-     * terms. */
+     * residual as far as the rows do not average it out. */
     double moved = FLR_SPREAD_ROUNDING * sqrt(conditioning->inflation);
-    double of_residual = moved * gain / sqrt(fmin((double)self->size, FLR_AVERAGING_ROWS));
+    double of_residual = moved * gain / sqrt(fmin((double)self->size, FLR_CARRYING_ROWS));
     bool fair = !mapped && !shrinks && !self->sides &&
                 FLR_FAIR_MARGIN * of_residual * map_gain <= tolerance;
     FLR_TRY(flr_open_slabs(context, self->design, &moments->basis,

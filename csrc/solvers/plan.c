@@ -44,14 +44,30 @@ bool flr_projector_pays(const flr_design *design, ptrdiff_t targets, bool refine
     return projected < in_gram;
 }
 
+/* What it adds to a pass, in cycles for each cell, that some values must be converted one by one.
+ */
+static double conversion_cost(const flr_design *design) {
+    double cycles = 0;
+    for (const flr_block *b = design->blocks; b < design->blocks + design->block_count; b++) {
+        flr_type type = b->values.type;
+        bool plain = type <= FLR_FLOAT32 && b->kind == FLR_DENSE && !b->mask.data && !b->valid;
+        double each = type == FLR_LONG_DOUBLE                            ? 30
+                      : type == FLR_FLOAT16 || flr_outgrows_double(type) ? 5
+                                                                         : 2;
+        cycles += plain || b->first_row ? 0 : each * (double)b->variables;
+    }
+    return cycles / (double)design->variables;
+}
+
 /* In cycles for each cell of the data. Float32 halves the gram, and must pay from that for a second
  * factor, a probing pass, and as many passes of refinement as its contraction needs. */
 double flr_single_limit(const flr_design *design, const flr_request *request) {
     double m = (double)design->rows, n = (double)design->model.terms;
-    if (n < FLR_WIDEST_IN_PARTS || m < FLR_SINGLE_TALLNESS * n || !request->lean ||
+    if (n < FLR_LEAST_SINGLE || m < FLR_SINGLE_TALLNESS * n || !request->lean ||
         request->count > 1 || flr_is_polynomial(&design->model) || flr_walked_kinds(design))
         return 0;
-    double saved = n / 64 - n * n / m / 40 - 2.5, pass = 1.2 + 0.2 * (double)design->model.targets;
+    double converting = conversion_cost(design), saved = n / 64 - n * n / m / 40 - 2.5 - converting;
+    double pass = 1.2 + converting + 0.2 * (double)design->model.targets;
     double passes = fmin(floor(saved / pass), FLR_MOST_REFINEMENTS - 2);
     if (passes < 1)
         return 0;

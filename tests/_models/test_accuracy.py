@@ -231,3 +231,21 @@ def test_sorted_replicates_keep_twelve_digits():
         y = X @ rng.standard_normal(5) + rng.standard_normal(7)
         fit = fastlr.fit(X.repeat(150, 0), y.repeat(150), intercept=False)
         assert correct_digits(fit.coef, exact_fit(X, y, intercept=False)) >= 12
+
+
+@pytest.mark.parametrize("targets", [1, 4, 120])
+@pytest.mark.parametrize("cond", [60, 150, 400, 1000])
+def test_a_few_repeated_rows_carry_the_weakest_direction(isa, targets, cond):
+    """Rounding errors then average out over neither the rows nor the many other columns."""
+    rng = np.random.default_rng(targets)
+    rows, counts = np.zeros((65, 64)), np.r_[[256] * 3, [1] * 62]
+    rows[3:, 2:] = 11 * np.eye(62)
+    for order in "CFCF":
+        strong, weak, rest = np.linalg.qr(rng.standard_normal((3, 3)))[0].T
+        rows[:3, :2] = np.c_[strong + weak / cond, strong - weak / cond]
+        Y = np.zeros((65, targets))
+        Y[:3] = strong[:, None] + np.outer(rest, rng.uniform(0.8, 1, targets)) * 1.2e4 / cond**2
+        coef = fastlr.solve(np.array(rows.repeat(counts, 0), order=order), Y.repeat(counts, 0))
+        for t in range(min(targets, 3)):
+            exact = exact_fit(rows[:3, :2], Y[:3, t], intercept=False)
+            assert correct_digits(coef[:2, t], exact) >= 12

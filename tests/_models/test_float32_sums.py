@@ -28,7 +28,7 @@ UNKIND = {
     "column-major": np.asfortranarray,
     "flags": lambda X: X > 0.5,
     "two values": lambda X: 0.37 + 0.1 * (X > 0.3),
-    "standardized flags": lambda X: standardized(X > X[0].clip(-1, 1)),
+    "standardized flags": lambda X: standardized(np.greater(X, X[0].clip(-1, 1))),
     "runs of a row": lambda X: X[: M // 4].repeat(4, axis=0),
     "a cycle of rows": lambda X: np.tile(X[: M // 8], (8, 1)),
     "sorted": lambda X: X[X[:, 0].argsort()],
