@@ -40,7 +40,7 @@ bool flr_projector_pays(const flr_design *design, ptrdiff_t targets, bool refine
         return false;
     double in_gram = m * k * k / 32 + k * (60 * n + 600) + (refined ? m * k * (n + 2) * 0.4 : 0);
     double projected = 6000 + m * n / 2 + n * n * (6 + n / 50) +
-                       (refined ? (m / 8 + n / 10) * (n + 6) * (n + 6) : 0);
+                       (refined ? (m / 8 + n / 10) * (n + 6) * (n + 6) + 4 * m * n : 0);
     return projected < in_gram;
 }
 
