@@ -264,6 +264,8 @@ enum {
     FLR_MOST_ROWS = 256,
     /* The same in double-double, where longer sums would lose bits to their anchor. */
     FLR_DOUBLE_DOUBLE_ROWS = 64,
+    /* The same in float32, whose errors grow with the root of this. Shorter sums slow the tile. */
+    FLR_SINGLE_ROWS = 96,
     /* While so many rows fit so many bytes, they are worth fetching to the first level ahead. */
     FLR_NEAR_ROWS = 64,
     FLR_NEAR_BYTES = 16 << 10,

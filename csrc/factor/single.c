@@ -34,7 +34,7 @@ static flr_status apply_error(const flr_solver *solver, const flr_matrix *probes
  * overstates errors that are spread evenly by about the root of their count, and those of a rough
  * factor are not spread so. */
 static double hopeful_bound(ptrdiff_t size, double limit) {
-    return limit * (limit > FLR_MEASURED_CONTRACTION ? 1 : sqrt((double)size) / 6);
+    return limit * (limit > FLR_MEASURED_CONTRACTION ? 1 : sqrt((double)size) / 7);
 }
 
 /* Power iteration from random starts bounds the norm of F from both sides. It stops

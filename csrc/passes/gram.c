@@ -230,7 +230,8 @@ static flr_status sum_by_cells(flr_context *context, const flr_design *design, c
     slab_job job = {.context = context, .gains = gains, .gram = moments->gram};
     job.lines = gains ? design->model.terms : design->rows;
     job.depth =
-        precise ? FLR_DOUBLE_DOUBLE_ROWS : flr_tile_depth(kernels->tile_columns, kernels->depth);
+        precise ? FLR_DOUBLE_DOUBLE_ROWS
+                : flr_tile_depth(kernels->tile_columns, single ? FLR_SINGLE_ROWS : kernels->depth);
     job.panel_step = job.depth * kernels->lanes + 8;
     job.panel_columns = kernels->lanes << single;
     job.block_step = flr_ceil_div(size, job.panel_columns) * job.panel_step;
