@@ -128,7 +128,7 @@ def test_missing_failing_and_wrong_peers_are_shown_as_such():
 
 
 def test_a_goal_is_held_against_the_fastest_peer_and_losses_show():
-    job = _jobs.tuned_fit((10, 2), goals={_jobs.FASTEST: 3})
+    job = _jobs.tuned_fit((10, 2), goals={_jobs.FASTEST: 3}, required_share=0.7)
     times = zip(job.contenders, [2.0, 80.0, 8.0, 9.0, 9.0, 1.0], strict=True)
     results = {c: _speed.Result(job.name, c.name, seconds) for c, seconds in times}
     _speed.compare(job, results, limit=1.5)

@@ -43,10 +43,9 @@ def solve_gram(p: Problem) -> Call:
 
 
 @contender("fastlr", with_intercept)
-def ridge_estimator(p: RidgeProblem) -> Call:
-    from fastlr.sklearn import Ridge
-
-    return lambda: Ridge(p.ridge).fit(p.X, p.y).coef_.T
+def centred_ridge(p: RidgeProblem) -> Call:
+    """What `fastlr.sklearn.Ridge` runs, before it rounds the coefficients to the type of X."""
+    return lambda: fastlr.fit(p.X, p.y, ridge=p.ridge).coef
 
 
 @contender("scikit-learn's Ridge", with_intercept)

@@ -74,7 +74,7 @@ cond_1e3, cond_1e9 = partial(data.conditioned, cond=1e3), partial(data.condition
 
 embeddings = partial(ridge_data.planted, cond=200, ridge=1.0, dtype="float32")
 PAST_FLOAT64: dict[tuple[c.Contender, ...], float] = {FASTEST: 1.15, (c.normal_equation,): 1.7}
-RIDGES = (a.ridge_estimator, a.scikit_learn_ridge)
+RIDGES = (a.centred_ridge, a.scikit_learn_ridge)
 
 PINV, RIDGE = (a.fit, a.pinv), (a.fit, a.normal_equation)
 LOO = (a.leave_one_out, a.scikit_learn_leave_one_out)
@@ -153,7 +153,7 @@ JOBS = [
     tuned_fit((100_000, 500), goals=PAST_FLOAT64, required_share=1),
     tuned_fit(WIDE, goals=PAST_FLOAT64, required_share=1),
     *(
-        on(embeddings, duel("Ridge {}, float32", (100_000, 768, targets), *RIDGES, speedup))
+        on(embeddings, duel("ridge {}, float32", (100_000, 768, targets), *RIDGES, speedup))
         for targets, speedup in [(10, 1), (100, 0.5)]
     ),
     duel("lstsq {}", TALL, c.lstsq, c.numpy_lstsq, 40),
