@@ -153,7 +153,10 @@ JOBS = [
     tuned_fit((100_000, 500), goals=PAST_FLOAT64, required_share=1),
     tuned_fit(WIDE, goals=PAST_FLOAT64, required_share=1),
     *(
-        on(embeddings, duel("ridge {}, float32", (100_000, 768, targets), *RIDGES, speedup))
+        on(
+            embeddings,
+            duel("ridge {}, float32, cond 200", (100_000, 768, targets), *RIDGES, speedup),
+        )
         for targets, speedup in [(10, 1), (100, 0.5)]
     ),
     duel("lstsq {}", TALL, c.lstsq, c.numpy_lstsq, 40),
