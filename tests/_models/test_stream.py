@@ -1,5 +1,6 @@
 """Accumulator and fit_batches on arrays."""
 
+import gc
 import threading
 import tracemalloc
 import warnings
@@ -267,12 +268,14 @@ def test_no_batch_is_kept_and_memory_does_not_grow():
     held = []
 
     def stream():
-        for _ in range(300):
+        for number in range(300):
             X = c_[a, b]
             batch = weakref.ref(X)
             yield X, e
             del X
             assert batch() is None
+            if number in (100, 299):
+                gc.collect()  # which empties Python's lists of free tuples
             held.append(tracemalloc.get_traced_memory()[0])
 
     tracemalloc.start()
