@@ -247,14 +247,15 @@ FLR_INLINE void by_rows(bool floats, bool transposed, bool masked, const row_pan
 }
 
 FLR_INLINE void by_columns(ptrdiff_t count, bool transposed, bool masked, const column_view *views,
-                           product p){
+                           product p) {
     WITH_CONSTANT(flr_ceil_div(count, 2), LANES / 2,
                   multiply_views(views, 2 * constant, p.rows, transposed, masked, p.in, p.out,
-                                 &p.packer -> prefetch))}
+                                 &p.packer->prefetch));
+}
 
 /* Whole panels of plain columns, or else one panel of any kind. Returns their width. */
-FLR_INLINE ptrdiff_t
-    by_other_panels(bool masked, bool transposed, ptrdiff_t row, ptrdiff_t column, product p) {
+FLR_INLINE ptrdiff_t by_other_panels(bool masked, bool transposed, ptrdiff_t row, ptrdiff_t column,
+                                     product p) {
     ptrdiff_t left = flr_width(&p.packer->design->model) - column, done = 0;
     row_panels run = find_columns(p.packer, row, p.rows, column, left);
     flr_packed joined = {{p.packer->scratch, NULL}, p.rows, flr_min(left, LANES), 0};
