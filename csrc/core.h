@@ -324,7 +324,7 @@ typedef struct {
     ptrdiff_t rank, rows, dropped;
     ptrdiff_t absorbed; /* the rank of any absorbed effects, beyond the intercept */
     flr_factor factor;
-    /* A solution that borrows its theta has no relations, only the coefficient of one in each. */
+    /* One in borrowed room has no relations, only the coefficient of one in each. */
     double *constants;
     bool finite; /* theta is known to be */
 } flr_solution;
@@ -346,7 +346,7 @@ typedef struct {
     /* Take any route that loses no standard errors, even if it leaves the solution no factor. */
     bool lean;
     bool coefficients_only; /* the norms of the solution may be anything */
-    double *theta;          /* room for a solution's theta, which it may borrow */
+    double *room;           /* that a solution may borrow: flr_room doubles, with theta first */
 
     /* For callers within the core: */
     bool keep_doubtful; /* take no column for rounding on the evidence of the targets */
@@ -357,6 +357,10 @@ typedef struct {
     double *held_out;    /* see flr_solve_by_rows */
     const double *gross_norms; /* per term, if effects were taken out of it: its norm before */
 } flr_request;
+
+static inline ptrdiff_t flr_room(const flr_model *model) {
+    return model->targets * (model->terms + 7) + 3 * model->features;
+}
 
 typedef enum { FLR_BY_COLUMNS, FLR_BY_ROWS, FLR_BY_ITERATION } flr_route;
 

@@ -67,8 +67,8 @@ static fastlr_status solve(const fastlr_matrix *X, const fastlr_matrix *y,
                            FLR_TOLERANCE,
                            .lean = true,
                            .coefficients_only = true,
-                           .theta = targets > 1 ? FLR_TAKE(&context, double, targets *(terms + 1))
-                                                : NULL};
+                           .room = targets > 1 ? FLR_TAKE(&context, double, flr_room(&design.model))
+                                               : NULL};
     flr_solution solution;
     flr_status status =
         context.status ? FLR_NO_MEMORY : flr_fit(&context, &design, &request, &solution);

@@ -89,8 +89,8 @@ enum {
     FLR_FEW_PACKED = 16,
     /* Proving a row dependent costs what double-double sums do for this many rows. */
     FLR_ROWS_A_SUSPECT = 16,
-    /* A row of this many vectors stays in registers, and its matrix is quick to invert. */
-    FLR_SPECTRUM_VECTORS = 4,
+    /* Up to this size, inverting a factor costs less than the waits in a few solves with it. */
+    FLR_SMALL_SPECTRUM = 64,
     /* Power iteration ends between these, once a round raises its estimate by under FLR_POWER_RISE.
      * Bounds need an eigenvalue only to within a factor of two. */
     FLR_LEAST_POWER_ROUNDS = 3,
@@ -169,8 +169,9 @@ enum {
 /* Whitening in float64 must leave this much room for the other errors of a target of pure noise. */
 #define FLR_FAIR_MARGIN 1.2
 
-/* Through the rows, a projector breaks even at about this many targets for each row. */
-#define FLR_PROJECTED_SHARE 0.6
+/* Through well-conditioned rows, a projector breaks even at about this many targets for each row.
+ */
+#define FLR_PROJECTED_SHARE 0.75
 
 /* A residual within this share of the target's norm meets the promise on rss whatever its error. */
 #define FLR_VANISHING_RESIDUAL 1e-14
@@ -412,16 +413,22 @@ enum {
     /* Rows or columns of a triangular solve in one task: two tiles wide on AVX-512. */
     FLR_STRIP = 48,
     /* Up to this many columns, products with targets are too brief to pack those beforehand. */
-    FLR_WIDEST_RIDING = 144,
+    FLR_WIDEST_RIDING = 288,
     /* Up to this depth a strip stays in the first-level cache, so narrow bands of a triangle cost
      * no more a product than wide ones, and waste fewer. */
     FLR_FINELY_BANDED = 80,
-    /* Targets in one task of a projector: their rows come in runs of 8 KB, and their sums and a
-     * packed block each take a quarter of the second-level cache. */
+    /* Targets in one task of a projector: their rows come in runs of 8 KB, and a packed block takes
+       a quarter of the second-level cache. Their sums take half as much. */
     FLR_WIDEST_STRIP = 20 * FLR_STRIP,
     FLR_STRIP_CELLS = 1 << 15,
+    /* One task has room for the sums of so many targets, and so many layers give the tasks enough
+       to share. */
+    FLR_FLEETING_TARGETS = 4 * FLR_STRIP,
+    FLR_LEAST_FLEETING = 4,
     /* Packed blocks whose products are added in float64, which costs the sum no more than a bit. */
     FLR_CHUNK_LAYERS = 8,
+    /* Up to so many in all, another half a bit costs less than adding up the chunks. */
+    FLR_PLAIN_LAYERS = 32,
     /* The mean of this many rows centres a target to within half its deviation. */
     FLR_SAMPLED_ROWS = 4,
     /* That of so many is a fair guess at the centre of any variable. */

@@ -153,7 +153,7 @@ void flr_widen_relation(const flr_model *model, const double *relation, ptrdiff_
 double flr_typical_rounding(double epsilon, double mean, double deviation) {
     /* Over many binades, the root mean square of the spacing is this share of epsilon times that of
      * the values. Far from zero they lie in one binade or two. */
-    double spacing = 0.735 * epsilon * hypot(mean, deviation);
+    double spacing = 0.735 * epsilon * sqrt(mean * mean + deviation * deviation);
     if (fabs(mean) > 4 * deviation)
         spacing = epsilon *
                   hypot(1 / flr_unit_scale(fabs(mean) - deviation),

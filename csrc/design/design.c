@@ -107,3 +107,10 @@ flr_status flr_split_design(flr_context *context, const flr_design *design, cons
         model->factors = renumber_factors(context, split);
     return context->status;
 }
+
+bool flr_holds_floats(const flr_design *design) {
+    const flr_block *first = design->blocks;
+    return first->kind == FLR_DENSE && first->values.type <= FLR_FLOAT32 && !first->mask.data &&
+           !first->valid && first->variables >= design->model.terms && !design->model.factors &&
+           !design->order;
+}

@@ -39,6 +39,9 @@ static inline flr_design flr_targets_alone(const flr_design *design) {
     return alone;
 }
 
+/* Whether the terms are one array of plain floats, which is as quick to read again as a copy. */
+bool flr_holds_floats(const flr_design *design);
+
 /* Some of the targets: `count` of them from `first` on, in `picks` unless that is NULL. */
 typedef struct {
     const ptrdiff_t *picks;

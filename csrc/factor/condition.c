@@ -51,8 +51,13 @@ static void iterate(void *argument, ptrdiff_t inverse, int worker) {
 static flr_status estimate_ends(flr_context *context, const flr_power_job *job) {
     for (int end = 0; end < 2; end++)
         start_vector(job->size, end, job->vectors[end]);
-    if (job->size <= FLR_SPECTRUM_VECTORS * context->kernels->lanes) {
-        context->kernels->small_spectrum(job);
+    if (job->size <= FLR_SMALL_SPECTRUM) {
+        ptrdiff_t side = flr_round_up(job->size, FLR_ROW_GROUP);
+        flr_mark mark = flr_set_mark(context);
+        double *scratch = FLR_TAKE(context, double, 2 * side * side);
+        FLR_TRY(context->status);
+        context->kernels->small_spectrum(job, scratch);
+        flr_release(context, mark);
         return FLR_OK;
     }
     int workers = flr_workers(context, 2, 2 * (double)(job->size * job->size));

@@ -22,7 +22,7 @@ typedef struct {
     bool centred;        /* columns[0] is the one, and eliminating it centres the rest */
     const double *norms; /* roots of the diagonal, with the penalty */
     flr_rounding rounding;
-    const dd *penalty;    /* added to the diagonal; NULL for none */
+    flr_vector penalty;   /* added to the diagonal, if it has cells */
     bool allows_suspects; /* which the caller proves dependent by flr_regress */
     bool has_targets;     /* that can speak for a column within a narrow type's rounding */
     bool own_units;       /* errors count in the units of the gram, and not of its norms */
@@ -31,7 +31,7 @@ typedef struct {
 
 static inline dd flr_system_cell(const flr_system *system, ptrdiff_t i, ptrdiff_t j) {
     dd cell = dd_cell(system->gram, i, j);
-    return i == j && system->penalty ? dd_add(cell, system->penalty[i]) : cell;
+    return i == j && system->penalty.hi ? dd_add(cell, dd_get(system->penalty, i)) : cell;
 }
 
 static inline double flr_most_contraction(const flr_system *system) {

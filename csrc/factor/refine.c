@@ -15,17 +15,6 @@ flr_relation *flr_new_relations(flr_context *context, const flr_system *system,
     return relations;
 }
 
-static dd penalty_of(const flr_solver *solver, const flr_relation *relation, bool plain) {
-    dd total = {0};
-    for (ptrdiff_t i = 0; solver->system->penalty && i < solver->triangle->rank; i++) {
-        ptrdiff_t column = solver->triangle->order[i];
-        dd coefficient = dd_get(relation->vector, column), own = solver->system->penalty[column];
-        total = plain ? dd_from(total.hi + own.hi * coefficient.hi * coefficient.hi)
-                      : dd_mul_add(dd_mul(own, coefficient), coefficient, total);
-    }
-    return total;
-}
-
 double flr_size_in_norms(const flr_solver *solver, const flr_relation *relation, double *squares) {
     const double *norms = solver->system->norms;
     double largest = relation->spread;
@@ -63,23 +52,32 @@ typedef struct {
     ptrdiff_t count, width;
     flr_vector gradients, squares, steps;
     dd *drops; /* of the squares */
+    flr_vector scratch;
 } newton;
 
-/* `plain` says that the gradients are no better than float64. */
-static flr_status take_steps(const newton *self, bool plain) {
+/* The pull of the penalty on a relation's coefficients, in the scratch. */
+static flr_vector pull_on(const newton *self, const flr_relation *relation) {
+    self->solver->context->kernels->multiply_cells(self->solver->system->penalty, relation->vector,
+                                                   self->scratch, self->width);
+    return self->scratch;
+}
+
+static void find_penalty(const newton *self, flr_relation *relation) {
+    if (self->solver->system->penalty.hi)
+        relation->penalty = self->solver->context->kernels->dot(pull_on(self, relation),
+                                                                relation->vector, self->width);
+}
+
+/* The gradients include the pull of the penalty. */
+static flr_status take_steps(const newton *self) {
     const flr_solver *solver = self->solver;
     const flr_system *system = solver->system;
     const flr_triangle *triangle = solver->triangle;
     for (ptrdiff_t r = 0; r < self->count; r++) {
         flr_vector gradient = dd_tail(self->gradients, r * self->width),
                    step = dd_tail(self->steps, r * self->width);
-        for (ptrdiff_t i = 0; i < triangle->rank; i++) {
-            ptrdiff_t column = triangle->order[i];
-            dd slope = dd_get(gradient, column), own = dd_get(self->relations[r]->vector, column);
-            dd_set(step, i,
-                   system->penalty && own.hi != 0 ? dd_mul_add(system->penalty[column], own, slope)
-                                                  : slope);
-        }
+        for (ptrdiff_t i = 0; i < triangle->rank; i++)
+            dd_set(step, i, dd_get(gradient, triangle->order[i]));
     }
     FLR_TRY(flr_solve_vectors(solver->context, triangle, self->steps, self->width, self->count,
                               self->drops));
@@ -93,7 +91,7 @@ static flr_status take_steps(const newton *self, bool plain) {
             double size = fabs(step.hi[i]) * system->norms[triangle->order[i]];
             change = size > change ? size : change;
         }
-        relation->penalty = penalty_of(solver, relation, plain);
+        find_penalty(self, relation);
         relation->square = dd_sub(square, relation->penalty);
         relation->error =
             change > 0 ? contraction * change / flr_size_in_norms(solver, relation, &squares) : 0;
@@ -101,6 +99,15 @@ static flr_status take_steps(const newton *self, bool plain) {
             contraction * self->drops[r].hi + 2 * relation->error * relation->penalty.hi;
     }
     return FLR_OK;
+}
+
+/* Given the gradients of the squares alone. */
+static flr_status refine(const newton *self) {
+    for (ptrdiff_t r = 0; self->solver->system->penalty.hi && r < self->count; r++)
+        self->solver->context->kernels->add_multiple(dd_from(1), pull_on(self, self->relations[r]),
+                                                     dd_tail(self->gradients, r * self->width),
+                                                     self->width);
+    return take_steps(self);
 }
 
 /* The residual that a float64 factor may take for rounding. That of a narrow type is left to a
@@ -142,7 +149,7 @@ static flr_status solve_by_gram(const newton *self) {
                    dd_negate(dd_cell(gram, relation->column, c)));
         dd_set(self->squares, r, dd_cell(gram, relation->column, relation->column));
     }
-    FLR_TRY(take_steps(self, gram->precision <= FLR_DOUBLE));
+    FLR_TRY(take_steps(self));
     for (ptrdiff_t r = 0; r < self->count; r++)
         assume_errors(self->solver, self->relations[r], self->solver->conditioning->contraction);
     return FLR_OK;
@@ -174,7 +181,7 @@ static flr_status refine_by_gram(newton *self) {
         int workers =
             flr_workers(context, self->count, (double)(self->count * self->width * self->width));
         FLR_TRY(flr_parallel_for(context, self->count, workers, multiply_by_gram, self));
-        FLR_TRY(take_steps(self, false));
+        FLR_TRY(refine(self));
         if (round)
             drop_settled(self);
     }
@@ -220,14 +227,13 @@ static flr_status refine_by_data(const newton *self, flr_pass_kind kind) {
         flr_expand_coefficients(&uncentre, vector);
         memcpy(vectors + i * width, vector.hi, (size_t)width * sizeof(double));
         dd_set(vector, one, dd_sub(constant, dd_from(vector.lo[one])));
-        self->relations[i]->penalty =
-            penalty_of(solver, self->relations[i], kind == FLR_NONE_PRECISE);
+        find_penalty(self, self->relations[i]);
     }
     FLR_TRY(flr_sweep_rows(context, solver->design, &basis, &sweep));
     for (ptrdiff_t i = 0; i < count; i++)
         flr_expand_values(&uncentre, dd_tail(sweep.gradients, i * width));
     flr_release(context, mark);
-    FLR_TRY(take_steps(self, kind == FLR_NONE_PRECISE));
+    FLR_TRY(refine(self));
     for (ptrdiff_t i = 0; kind != FLR_ALL_PRECISE && i < count; i++)
         flr_add_pass_errors(solver, kind, fabs(self->relations[i]->square.hi), self->relations[i]);
     return FLR_OK;
@@ -242,7 +248,7 @@ static flr_status refine_by_source(const newton *self) {
                                        dd_tail(self->gradients, r * self->width), &square));
         dd_set(self->squares, r, square);
     }
-    return take_steps(self, false);
+    return refine(self);
 }
 
 /* A suspect that is merely close to dependent shows it in a few rows, which saves a whole pass. */
@@ -289,7 +295,8 @@ flr_status flr_regress(const flr_solver *solver, flr_relation *relations, ptrdif
                    width,
                    flr_take_vector(context, count * (width + 1), true),
                    .steps = flr_take_vector(context, count * width, solver->triangle->lower.lo),
-                   .drops = FLR_TAKE(context, dd, count)};
+                   .drops = FLR_TAKE(context, dd, count),
+                   flr_take_vector(context, solver->system->penalty.hi ? width : 0, true)};
     FLR_TRY(context->status);
     self.squares = dd_tail(self.gradients, count * width);
     for (ptrdiff_t r = 0; r < count; r++)

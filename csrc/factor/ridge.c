@@ -52,7 +52,7 @@ static bool lift_condition(flr_penalized *self, const flr_triangle *triangle) {
     double least = 1, along = 0, square = 0;
     for (ptrdiff_t i = self->system.centred; i < triangle->rank; i++) {
         ptrdiff_t c = triangle->order[i];
-        double share = self->system.penalty[c].hi / (self->system.norms[c] * self->system.norms[c]);
+        double share = self->system.penalty.hi[c] / (self->system.norms[c] * self->system.norms[c]);
         double part = conditioning->weakest[i] * conditioning->weakest[i];
         least = share < least ? share : least;
         along += share * part;
@@ -70,13 +70,13 @@ flr_status flr_penalize(const flr_solver *solver, const flr_model *model, double
                         flr_penalized *self) {
     flr_context *context = solver->context;
     ptrdiff_t width = flr_width(model);
-    dd *penalty = FLR_ZEROS(context, dd, width);
+    flr_vector penalty = flr_take_vector(context, width, true);
     double *norms = FLR_TAKE(context, double, width);
     FLR_TRY(context->status);
     for (ptrdiff_t c = 0; c < width; c++) {
         dd root = c < model->terms ? term_penalty_root(solver, model, ridge, c) : dd_from(0);
-        penalty[c] = dd_mul(root, root);
-        norms[c] = sqrt(solver->system->norms[c] * solver->system->norms[c] + penalty[c].hi);
+        dd_set(penalty, c, dd_mul(root, root));
+        norms[c] = sqrt(solver->system->norms[c] * solver->system->norms[c] + penalty.hi[c]);
     }
     *self = (flr_penalized){*solver->system, .solver = *solver};
     self->system.norms = norms;

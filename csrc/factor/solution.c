@@ -1,44 +1,57 @@
 /* Solutions: filling them in, and keeping them. */
 #include "factor.h"
 
-static flr_status start(flr_context *context, const flr_model *model, const flr_basis *basis,
-                        double *borrowed, flr_solution *solution) {
-    ptrdiff_t targets = model->targets, length = targets * (model->terms + 1);
-    double *arrays =
-        FLR_ZEROS(context, double, 2 * targets + model->terms + (borrowed ? targets : 2 * length));
-    FLR_TRY(context->status);
-    double *rest = arrays + 2 * targets + model->terms;
-    *solution = (flr_solution){
-        .model = *model,
-        .basis = *basis,
-        .relations = borrowed ? NULL : rest,
-        .theta = borrowed ? borrowed : rest + length,
-        .residual_norm = arrays,
-        .total_norm = arrays + targets,
-        .centred = model->intercept,
-        .factor = {*model, *basis, .condition = INFINITY, .weakest = arrays + 2 * targets},
-        .constants = borrowed ? rest : NULL};
-    solution->factor.model.targets = 0;
-    return FLR_OK;
+static flr_solution lay_out(const flr_model *model, const flr_basis *basis, double *theta,
+                            double *weakest) {
+    double *norms = theta + model->targets * (model->terms + 1);
+    flr_solution solution = {.model = *model,
+                             .basis = *basis,
+                             .theta = theta,
+                             .residual_norm = norms,
+                             .total_norm = norms + model->targets,
+                             .centred = model->intercept,
+                             .factor = {*model, *basis, .condition = INFINITY, .weakest = weakest}};
+    solution.factor.model.targets = 0;
+    return solution;
 }
 
 flr_status flr_start_solution(flr_context *context, const flr_model *model, const flr_basis *basis,
                               flr_solution *solution) {
-    return start(context, model, basis, NULL, solution);
+    ptrdiff_t length = model->targets * (model->terms + 1);
+    double *arrays = FLR_ZEROS(context, double, model->terms + 2 * length + 2 * model->targets);
+    FLR_TRY(context->status);
+    *solution = lay_out(model, basis, arrays + model->terms + length, arrays);
+    solution->relations = arrays + model->terms;
+    return FLR_OK;
+}
+
+/* The tasks that solve the targets are the first to write their cells. */
+static flr_status borrow(flr_context *context, const flr_model *model, double *room,
+                         flr_solution *solution) {
+    ptrdiff_t variables = model->features + model->targets;
+    double *constants = room + model->targets * (model->terms + 3),
+           *scale = constants + model->targets;
+    *solution = lay_out(model, &(flr_basis){scale, scale + variables, scale + 2 * variables, 1},
+                        room, FLR_ZEROS(context, double, model->terms));
+    solution->constants = constants;
+    return context->status;
 }
 
 flr_status flr_start_solutions(flr_context *context, const flr_model *model,
                                const flr_basis *features, const flr_request *request,
                                flr_solution *solutions) {
     /* A relation follows from theta unless the units have taken that out of range. */
-    bool borrows = request->theta && request->count == 1 && !flr_is_polynomial(model) &&
+    bool borrows = request->room && request->count == 1 && !flr_is_polynomial(model) &&
                    flr_are_moderate(features->scale, model->features, 128);
-    for (ptrdiff_t i = 0; i < request->count; i++) {
+    for (flr_solution *own = solutions; own < solutions + request->count; own++) {
         flr_basis basis;
-        FLR_TRY(flr_plain_basis(context, model, &basis));
-        flr_copy_features(&basis, features, model);
-        FLR_TRY(start(context, model, &basis, borrows ? request->theta : NULL, &solutions[i]));
-        solutions[i].finite = true;
+        if (!borrows)
+            FLR_TRY(flr_plain_basis(context, model, &basis));
+        FLR_TRY(borrows ? borrow(context, model, request->room, own)
+                        : flr_start_solution(context, model, &basis, own));
+        flr_copy_features(&own->basis, features, model);
+        own->factor.basis = own->basis;
+        own->finite = true;
     }
     return FLR_OK;
 }
@@ -143,24 +156,22 @@ size_t flr_kept_size(const flr_solution *solution, const flr_solution *sibling) 
     _Static_assert(sizeof(ptrdiff_t) == 8, "fastlr needs a 64-bit platform");
     const flr_model *model = &solution->model;
     ptrdiff_t variables = model->features + model->targets, row = model->terms + 1;
-    return 8 * (size_t)(3 * variables + model->targets * (solution->relations ? 2 * row + 2 : 3) +
-                        row + (sibling ? 0 : cells_in(&solution->factor)));
+    ptrdiff_t own = solution->relations ? 3 * variables + model->targets * (2 * row + 2) : 0;
+    return 8 * (size_t)(own + row + (sibling ? 0 : cells_in(&solution->factor)));
 }
 
 void flr_keep(flr_solution *solution, const flr_solution *sibling, char *cursor) {
     const flr_model *model = &solution->model;
     ptrdiff_t variables = model->features + model->targets, row = model->terms + 1;
-    solution->basis.scale = move(&cursor, solution->basis.scale, variables);
-    solution->basis.centre = move(&cursor, solution->basis.centre, variables);
-    solution->basis.epsilon = move(&cursor, solution->basis.epsilon, variables);
     if (solution->relations) {
+        solution->basis.scale = move(&cursor, solution->basis.scale, variables);
+        solution->basis.centre = move(&cursor, solution->basis.centre, variables);
+        solution->basis.epsilon = move(&cursor, solution->basis.epsilon, variables);
         solution->relations = move(&cursor, solution->relations, model->targets * row);
         solution->theta = move(&cursor, solution->theta, model->targets * row);
-    } else {
-        solution->constants = move(&cursor, solution->constants, model->targets);
+        solution->residual_norm = move(&cursor, solution->residual_norm, model->targets);
+        solution->total_norm = move(&cursor, solution->total_norm, model->targets);
     }
-    solution->residual_norm = move(&cursor, solution->residual_norm, model->targets);
-    solution->total_norm = move(&cursor, solution->total_norm, model->targets);
     if (solution->constant)
         solution->constant = move(&cursor, solution->constant, model->terms);
     if (sibling)

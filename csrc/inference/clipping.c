@@ -7,15 +7,14 @@
 flr_status flr_find_signed_root(flr_context *context, const flr_gram *gram, double bound,
                                 flr_matrix *root, int8_t *signs) {
     ptrdiff_t size = gram->size;
-    dd *lift = FLR_TAKE(context, dd, size);
+    flr_vector lift = flr_zero_vector(context, size, true);
     double *lower = FLR_ZEROS(context, double, 2 * size * size + size);
     *root = flr_zero_matrix(context, size, size);
     FLR_TRY(context->status);
     memset(signs, 0, (size_t)size);
     if (bound == 0)
         return FLR_OK;
-    for (ptrdiff_t i = 0; i < size; i++)
-        lift[i] = dd_from(2 * bound);
+    flr_fill(lift.hi, size, 2 * bound);
     flr_factored_gram lifted = {*gram, .system = {.size = size, .penalty = lift}};
     FLR_TRY(flr_factor_gram(context, &lifted, FLR_DOUBLE));
     for (ptrdiff_t i = 0; i < size; i++)

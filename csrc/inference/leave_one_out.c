@@ -95,10 +95,10 @@ static void hold_out_rows(void *argument, const flr_row_products *products) {
     for (ptrdiff_t r = 0; r < values->rows; r++)
         for (ptrdiff_t j = 0; j < job->size; j++)
             flr_row(values, r)[j] *= flr_row(values, r)[j];
-    kernels->multiply_matrices(&(flr_product){flr_view_matrix(kernels, values),
-                                              flr_view_matrix(kernels, &job->shares),
-                                              flr_view_rows(kernels, spare, values->step),
-                                              values->rows, job->size, self->count, FLR_SET});
+    kernels->multiply_matrices(
+        &(flr_product){flr_view_matrix(kernels, values), flr_view_matrix(kernels, &job->shares),
+                       flr_view_rows(kernels, spare, values->step), values->rows, job->size,
+                       self->count, .update = FLR_SET});
     for (ptrdiff_t r = 0, row = products->first_row; r < values->rows; r++, row++) {
         const double *leverages = spare + r * values->step,
                      *errors = flr_row(values, r) + job->size;

@@ -8,6 +8,7 @@
 #include "pack_columns.h"
 #include "pack.h"
 #include "products.h"
+#include "statistics.h"
 #include "columns.h"
 #include "tile.h"
 #include "narrow.h"
@@ -75,7 +76,6 @@ const flr_kernels TABLE(FLR_ISA) = {
     .multiply_data_transposed = multiply_data_transposed,
     .summarize = summarize,
     .multiply_matrices = multiply_matrices,
-    .multiply_ahead = multiply_ahead,
     .transpose = transpose,
     .fold_squares = fold_squares,
     .solve_rows = solve_rows,
@@ -83,6 +83,8 @@ const flr_kernels TABLE(FLR_ISA) = {
     .scatter_rows = scatter_rows,
     .dot = dot,
     .add_multiple = add_multiple,
+    .multiply_cells = multiply_cells,
+    .sum_data = sum_data,
     .rotate = rotate,
     .largest_product = largest_product,
     .combine = combine,

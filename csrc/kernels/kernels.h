@@ -30,14 +30,6 @@ typedef struct {
 
 typedef enum { FLR_SET, FLR_ADD, FLR_SUBTRACT } flr_update;
 
-/* c = a b, c += a b or c -= a b. The rows of b and c are whole vectors at an even step, padded like
- * those of a packed block. If c has lows, the product is double-double and is always added. */
-typedef struct {
-    flr_view a, b, c;
-    ptrdiff_t rows, depth, columns;
-    flr_update update;
-} flr_product;
-
 /* Memory that the next block will come from. Kernels request `rate` cache lines of it for each
  * row group and panel that they work on, so that reading overlaps with arithmetic. */
 typedef struct {
@@ -50,11 +42,20 @@ typedef struct {
     ptrdiff_t rate;
 } flr_prefetch;
 
+/* c = a b, c += a b or c -= a b. The rows of b and c are whole vectors at an even step, padded like
+ * those of a packed block. If c has lows, the product is double-double and is always added. */
+typedef struct {
+    flr_view a, b, c;
+    ptrdiff_t rows, depth, columns;
+    flr_update update;
+    flr_prefetch *prefetch; /* optional: a step for each panel of a float64 tile's depth */
+} flr_product;
+
 /* One worker's means to read Z. */
 typedef struct {
     const flr_design *design;
     const flr_basis *basis;
-    bool as_given;   /* a promise that the basis changes nothing */
+    bool as_given;   /* a promise that the basis changes no feature */
     double *scratch; /* flr_pack_scratch doubles */
     flr_prefetch prefetch;
 } flr_packer;
@@ -221,10 +222,12 @@ typedef struct flr_kernels {
     /* Fold the rows with a non-zero share into the arrays of `summary`, padded like the block. */
     void (*summarize)(const flr_packed *packed, const double *shares, const flr_summary *summary);
 
-    void (*multiply_matrices)(const flr_product *product);
+    /* The same without the range, straight from the data and with one share for all rows. It takes
+     * only whole panels of plain floats, as they are stored, and returns their width. */
+    ptrdiff_t (*sum_data)(flr_packer *packer, ptrdiff_t row, ptrdiff_t rows, ptrdiff_t column,
+                          ptrdiff_t columns, double share, const flr_summary *summary);
 
-    /* The same, with a step of prefetching for each panel of a float64 tile's depth. */
-    void (*multiply_ahead)(const flr_product *product, flr_prefetch *prefetch);
+    void (*multiply_matrices)(const flr_product *product);
 
     /* to = (from times the gain of each column, unless `gains` is NULL)'. Both have their rows in
      * whole vectors. No cell outside the shape is written. */
@@ -256,6 +259,9 @@ typedef struct flr_kernels {
                          ptrdiff_t count); /* b += factor a */
     void (*rotate)(dd cosine, dd sine, flr_vector a, flr_vector b, ptrdiff_t count);
 
+    /* Cell by cell, all in double-double. */
+    void (*multiply_cells)(flr_vector a, flr_vector b, flr_vector products, ptrdiff_t count);
+
     /* The largest |a b| over the cells, in float64. *squares gets the sum of the squares. */
     double (*largest_product)(const double *a, const double *b, ptrdiff_t count, double *squares);
 
@@ -267,8 +273,8 @@ typedef struct flr_kernels {
     void (*backward)(flr_vector lower, ptrdiff_t step, ptrdiff_t size, flr_vector x);
     void (*square)(const double *lower, ptrdiff_t step, ptrdiff_t size, double *x);
 
-    /* For rows of up to FLR_SPECTRUM_VECTORS vectors. */
-    void (*small_spectrum)(const flr_power_job *job);
+    /* For up to FLR_SMALL_SPECTRUM rows, with scratch for two squares of whole row groups. */
+    void (*small_spectrum)(const flr_power_job *job, double *scratch);
 
     /* Fill in the results for so many targets. */
     void (*judge_strip)(const flr_standards *rules, flr_strip *strip, ptrdiff_t count);

@@ -58,7 +58,7 @@ static flr_view compacted(flr_view b, ptrdiff_t depth, ptrdiff_t panels, double 
     return (flr_view){buffer, .row_step = TILE_PANELS * LANES, .panel_step = LANES};
 }
 
-static void multiply_plainly(const flr_product p, flr_prefetch *prefetch) {
+static void multiply_plainly(const flr_product p) {
     enum { WIDTH = TILE_PANELS * LANES };
     _Alignas(64) double buffer[DEPTH * WIDTH];
     bool compact = p.b.row_step > 2 * WIDTH && p.rows > LANES;
@@ -66,7 +66,7 @@ static void multiply_plainly(const flr_product p, flr_prefetch *prefetch) {
     for (ptrdiff_t k = 0; k < p.depth || k == 0; k += depth) {
         product_tile t = {.depth = flr_min(depth, p.depth - k),
                           .update = k && p.update == FLR_SET ? FLR_ADD : p.update,
-                          .prefetch = prefetch};
+                          .prefetch = p.prefetch};
         for (ptrdiff_t j = 0; j < p.columns; j += WIDTH) {
             ptrdiff_t panels = flr_ceil_div(flr_min(WIDTH, p.columns - j), LANES);
             t.b = flr_view_from(p.b, LANES, k, j);
@@ -166,26 +166,20 @@ static flr_view lows_of(flr_view view) {
     return view;
 }
 
-static void multiply_ahead(const flr_product *product, flr_prefetch *prefetch) {
+static void multiply_matrices(const flr_product *product) {
     const flr_product p = *product;
     if (!p.c.lows) {
-        multiply_plainly(p, prefetch);
+        multiply_plainly(p);
         return;
     }
     /* Products with low halves need only float64. They go first: the last step normalizes. */
     if (p.a.lows)
-        multiply_plainly(
-            (flr_product){lows_of(p.a), p.b, lows_of(p.c), p.rows, p.depth, p.columns, FLR_ADD},
-            NULL);
+        multiply_plainly((flr_product){lows_of(p.a), p.b, lows_of(p.c), p.rows, p.depth, p.columns,
+                                       .update = FLR_ADD});
     if (p.b.lows)
-        multiply_plainly(
-            (flr_product){p.a, lows_of(p.b), lows_of(p.c), p.rows, p.depth, p.columns, FLR_ADD},
-            NULL);
+        multiply_plainly((flr_product){p.a, lows_of(p.b), lows_of(p.c), p.rows, p.depth, p.columns,
+                                       .update = FLR_ADD});
     multiply_precisely(p);
-}
-
-static void multiply_matrices(const flr_product *product) {
-    multiply_ahead(product, NULL);
 }
 
 /* ---- Other operations ---- */

@@ -1,4 +1,4 @@
-/* Products of a block with vectors, and its column statistics. */
+/* Products of a block with vectors. */
 
 static row_panels panels_of(const flr_packed *packed) {
     return (row_panels){.start = (const char *)packed->cells.hi,
@@ -225,12 +225,27 @@ FLR_INLINE void multiply_views(const column_view views[LANES], int count, ptrdif
         vec_store(out, vec_load(out) + vec_totals(others));
 }
 
+/* A vector from row r on, of each column in the first panel of a run. */
+FLR_INLINE void load_columns(bool floats, const row_panels *run, ptrdiff_t r, ptrdiff_t rows,
+                             vec cells[LANES]) {
+    const char *values = run->start + r * (floats ? 4 : 8);
+    if (r + LANES <= rows) {
+        UNROLL for (int c = 0; c < LANES; c++, values = step_on(values, run->row_step)) cells[c] =
+            vec_load_as(floats, values);
+        return;
+    }
+    lane_set lanes = lanes_from(0, rows - r);
+    UNROLL for (int c = 0; c < LANES; c++, values = step_on(values, run->row_step)) cells[c] =
+        vec_load_lanes(floats, (uintptr_t)values, lanes, (vec){0});
+}
+
 /* The arguments of a product with the data, in either direction. */
 typedef struct {
     flr_packer *packer;
     ptrdiff_t rows;
     const double *in;
     double *out;
+    bool as_given; /* the basis does not change the columns at hand */
 } product;
 
 FLR_INLINE void by_rows_as(bool as_given, bool floats, bool transposed, bool masked,
@@ -243,7 +258,7 @@ FLR_INLINE void by_rows_as(bool as_given, bool floats, bool transposed, bool mas
 
 FLR_INLINE void by_rows(bool floats, bool transposed, bool masked, const row_panels *panels,
                         product p) {
-    WITH_FLAG(p.packer->as_given && !masked, by_rows_as, floats, transposed, masked, panels, p);
+    WITH_FLAG(p.as_given && !masked, by_rows_as, floats, transposed, masked, panels, p);
 }
 
 FLR_INLINE void by_columns(ptrdiff_t count, bool transposed, bool masked, const column_view *views,
@@ -253,11 +268,43 @@ FLR_INLINE void by_columns(ptrdiff_t count, bool transposed, bool masked, const 
                                  &p.packer->prefetch));
 }
 
+/* Whole panels of plain columns that the basis leaves as they are. */
+FLR_INLINE void multiply_run(bool floats, bool transposed, row_panels run, product p) {
+    flr_prefetch prefetch = p.packer->prefetch;
+    for (ptrdiff_t first = 0; first + LANES <= run.columns;
+         first += LANES, run.start += run.panel_step) {
+        vec others[LANES];
+        UNROLL for (int c = 0; c < LANES; c++) others[c] =
+            vec_all(transposed ? 0 : p.in[first + c]);
+        for (ptrdiff_t r = 0; r < p.rows; r += LANES) {
+            if (r % FLR_ROW_GROUP == 0)
+                prefetch_step(&prefetch);
+            vec products = vec_load((transposed ? p.in : p.out) + r), cells[LANES];
+            load_columns(floats, &run, r, p.rows, cells);
+            UNROLL for (int c = 0; c < LANES; c++) {
+                if (transposed)
+                    others[c] = vec_accumulate(cells[c], products, others[c]);
+                else
+                    products = vec_fma(cells[c], others[c], products);
+            }
+            if (!transposed)
+                vec_store(p.out + r, products);
+        }
+        if (transposed)
+            vec_store(p.out + first, vec_load(p.out + first) + vec_totals(others));
+    }
+    p.packer->prefetch = prefetch;
+}
+
 /* Whole panels of plain columns, or else one panel of any kind. Returns their width. */
 FLR_INLINE ptrdiff_t by_other_panels(bool masked, bool transposed, ptrdiff_t row, ptrdiff_t column,
                                      product p) {
     ptrdiff_t left = flr_width(&p.packer->design->model) - column, done = 0;
     row_panels run = find_columns(p.packer, row, p.rows, column, left);
+    if (run.columns >= LANES && p.as_given && !masked) {
+        WITH_FLAG(run.floats, multiply_run, transposed, run, p);
+        return run.columns / LANES * LANES;
+    }
     flr_packed joined = {{p.packer->scratch, NULL}, p.rows, flr_min(left, LANES), 0};
     /* Narrow data goes by columns in any layout, so that a table and an array give the same bits.
      */
@@ -284,6 +331,7 @@ FLR_INLINE void multiply_data_as(bool masked, bool transposed, ptrdiff_t row, pr
     ptrdiff_t width = flr_width(&p.packer->design->model);
     for (ptrdiff_t c = 0, done; c < width; c += done) {
         row_panels panels = find_panels(p.packer, row, p.rows, c, width - c);
+        p.as_given &= c < p.packer->design->model.features;
         done = panels.columns;
         if (done)
             WITH_FLAG(panels.floats, by_rows, transposed, masked, &panels, p);
@@ -298,7 +346,8 @@ static void multiply_data(flr_packer *packer, ptrdiff_t row, ptrdiff_t rows, con
                           double *products) {
     if (packer->design->model.factors)
         cache_features(packer, row, rows);
-    multiply_data_as(false, false, row, (product){packer, rows, vector, products});
+    multiply_data_as(false, false, row,
+                     (product){packer, rows, vector, products, packer->as_given});
     for (ptrdiff_t r = rows; r % FLR_ROW_GROUP; r++)
         products[r] = 0;
 }
@@ -306,26 +355,6 @@ static void multiply_data(flr_packer *packer, ptrdiff_t row, ptrdiff_t rows, con
 /* Follows multiply_data on the same rows, and relies on the features that it cached. */
 static void multiply_data_transposed(flr_packer *packer, ptrdiff_t row, ptrdiff_t rows,
                                      const double *products, bool masked, double *sums) {
-    WITH_FLAG(masked, multiply_data_as, true, row, (product){packer, rows, products, sums});
-}
-
-static void summarize(const flr_packed *packed, const double *shares, const flr_summary *summary) {
-    const double *panel = packed->cells.hi;
-    for (ptrdiff_t c = 0; c < packed->columns; c += LANES, panel += packed->panel_step) {
-        vec low = vec_load(summary->low + c), high = vec_load(summary->high + c);
-        vec mean = {0}, mean_square = {0};
-        for (ptrdiff_t r = 0; r < packed->rows; r++) {
-            if (shares[r] == 0)
-                continue;
-            vec cells = vec_load(panel + r * LANES), weighted = cells * shares[r];
-            low = vec_min(low, cells);
-            high = vec_max(high, cells);
-            mean += weighted;
-            mean_square += weighted * cells; /* an addition has half the latency of an FMA */
-        }
-        vec_store(summary->low + c, low);
-        vec_store(summary->high + c, high);
-        vec_store(summary->mean + c, vec_load(summary->mean + c) + mean);
-        vec_store(summary->mean_square + c, vec_load(summary->mean_square + c) + mean_square);
-    }
+    WITH_FLAG(masked, multiply_data_as, true, row,
+              (product){packer, rows, products, sums, packer->as_given});
 }

@@ -1,84 +1,79 @@
-/* Power iteration at both ends of a small spectrum. With the gram and its inverse written out, a
- * round is one product of whole vectors, where a triangular solve would wait for each row. */
+/* Power iteration at both ends of a small spectrum. With the inverse of the factor written out, the
+ * bands of a round are independent, where a triangular solve would wait for each row. Triangles
+ * here have whole bands, with zeros above the diagonal. */
 
-enum { MOST_PANELS = FLR_SPECTRUM_VECTORS, SMALL_SIZE = MOST_PANELS * LANES };
-typedef vec small_row[MOST_PANELS];
-
-/* T'T, for a lower triangle T. */
-FLR_INLINE void gram_of_triangle(int panels, small_row *triangle, ptrdiff_t size, small_row *gram) {
-    for (ptrdiff_t j = 0; j < size; j++) {
-        small_row sums = {0};
-        for (ptrdiff_t i = j; i < size; i++) {
-            vec factor = vec_all(((const double *)triangle[i])[j]);
-            UNROLL for (int p = 0; p < panels; p++) sums[p] =
-                vec_fma(factor, triangle[i][p], sums[p]);
-        }
-        UNROLL for (int p = 0; p < panels; p++) gram[j][p] = sums[p];
+static void copy_scaled(const flr_power_job *job, ptrdiff_t side, double *lower) {
+    for (ptrdiff_t i = 0; i < side; i++) {
+        ptrdiff_t length = i < job->size ? i + 1 : 0;
+        double scale = length ? job->inverse_norms[i] : 0;
+        const double *row = job->lower + (length ? i : 0) * job->step;
+        for (ptrdiff_t c = 0; c <= i; c += LANES)
+            vec_store(lower + i * side + c, vec_load_first(false, row + c, length - c) * scale);
     }
 }
 
-/* x becomes the matrix times x times `shrink`. Returns its norm. */
-FLR_INLINE double power_round(int panels, small_row *matrix, ptrdiff_t size, double shrink,
-                              double *x) {
-    small_row sums = {0};
+static void invert_small(const double *lower, ptrdiff_t side, double *inverse) {
+    vec places, rows[LANES];
+    UNROLL for (int i = 0; i < LANES; i++) places[i] = i;
+    for (ptrdiff_t top = 0; top < side; top += LANES) {
+        const double *band = lower + top * side;
+        vec diagonal = load_square(band + top, side, rows);
+        vec inverses = vec_select(diagonal == 0, diagonal, 1 / diagonal);
+        for (ptrdiff_t c = 0; c <= top; c += LANES) {
+            UNROLL for (int i = 0; i < LANES; i++) rows[i] =
+                vec_select(places == i, vec_all(c == top ? -1 : 0), (vec){0});
+            for (ptrdiff_t k = c; k < top; k++) {
+                vec known = vec_load(inverse + k * side + c);
+                UNROLL for (int i = 0; i < LANES; i++) rows[i] =
+                    vec_fma(vec_all(band[i * side + k]), known, rows[i]);
+            }
+            UNROLL for (int i = 0; i < LANES; i++) {
+                UNROLL for (int k = 0; k < i; k++) rows[i] =
+                    vec_fma(vec_all(band[i * side + top + k]), rows[k], rows[i]);
+                rows[i] *= -inverses[i];
+                vec_store(inverse + (top + i) * side + c, rows[i]);
+            }
+        }
+    }
+}
+
+/* image = T'T x times `shrink`. Returns its norm. */
+FLR_INLINE double power_round(const double *triangle, ptrdiff_t side, double shrink,
+                              const double *x, double *image) {
+    for (ptrdiff_t top = 0; top < side; top += LANES) {
+        const double *band = triangle + top * side;
+        vec_store(image + top, (vec){0});
+        add_band(band, side, top + LANES, band_products(band, side, top + LANES, x) * shrink,
+                 image);
+    }
     vec squares = {0};
-    for (ptrdiff_t j = 0; j < size; j++) {
-        UNROLL for (int p = 0; p < panels; p++) sums[p] =
-            vec_fma(vec_all(x[j]), matrix[j][p], sums[p]);
-    }
-    UNROLL for (int p = 0; p < panels; p++) {
-        sums[p] *= shrink;
-        squares = vec_fma(sums[p], sums[p], squares);
-        vec_store(x + p * LANES, sums[p]);
-    }
+    for (ptrdiff_t c = 0; c < side; c += LANES)
+        squares = vec_fma(vec_load(image + c), vec_load(image + c), squares);
     return sqrt(vec_total(squares));
 }
 
-FLR_INLINE void small_spectrum_of(int panels, const flr_power_job *job) {
-    small_row lower[SMALL_SIZE], inverse[SMALL_SIZE], grams[2][SMALL_SIZE];
-    ptrdiff_t size = job->size;
-    double unit[2 * SMALL_SIZE] = {[SMALL_SIZE] =
-                                       1}; /* every row of the identity is a part of it */
-    for (ptrdiff_t i = 0; i < size; i++) {
-        const double *row = job->lower + i * job->step;
-        double *cells = (double *)lower[i];
-        small_row sums;
-        UNROLL for (int p = 0; p < panels; p++) {
-            sums[p] = vec_load(unit + SMALL_SIZE - i + p * LANES) * job->norms[i];
-            lower[i][p] = (vec){0};
-        }
-        for (ptrdiff_t k = 0; k <= i; k++)
-            cells[k] = row[k] * job->inverse_norms[i];
-        for (ptrdiff_t k = 0; k < i; k++) {
-            UNROLL for (int p = 0; p < panels; p++) sums[p] =
-                vec_fma(vec_all(-row[k]), inverse[k][p], sums[p]);
-        }
-        UNROLL for (int p = 0; p < panels; p++) inverse[i][p] = sums[p] * (1 / row[i]);
-    }
-    gram_of_triangle(panels, lower, size, grams[0]);
-    gram_of_triangle(panels, inverse, size, grams[1]);
-
-    double x[2][SMALL_SIZE], shrinks[2];
+static void small_spectrum(const flr_power_job *job, double *scratch) {
+    ptrdiff_t side = flr_round_up(job->size, LANES);
+    double *triangles[2] = {scratch, scratch + side * side}, shrinks[2] = {1, 1};
+    _Alignas(64) double x[2][2][FLR_SMALL_SPECTRUM];
+    copy_scaled(job, side, triangles[0]);
+    invert_small(triangles[0], side, triangles[1]);
     for (int end = 0; end < 2; end++) {
-        for (ptrdiff_t i = 0; i < size; i++)
-            x[end][i] = job->vectors[end][i];
-        shrinks[end] = 1;
+        for (ptrdiff_t c = 0; c < side; c += LANES)
+            vec_store(x[0][end] + c, vec_load_first(false, job->vectors[end] + c, job->size - c));
         job->estimates[end] = 0;
     }
-    for (int round = 1, rising = true; round <= FLR_MOST_POWER_ROUNDS && rising; round++) {
-        rising = round < FLR_LEAST_POWER_ROUNDS;
+    int rounds = 0;
+    for (bool rising = true; rounds < FLR_MOST_POWER_ROUNDS && rising;) {
+        rising = ++rounds < FLR_LEAST_POWER_ROUNDS;
         UNROLL for (int end = 0; end < 2; end++) {
-            double estimate = power_round(panels, grams[end], size, shrinks[end], x[end]);
+            double estimate = power_round(triangles[end], side, shrinks[end], x[!(rounds % 2)][end],
+                                          x[rounds % 2][end]);
             rising |= estimate > FLR_POWER_RISE * job->estimates[end];
             job->estimates[end] = estimate;
             shrinks[end] = 1 / estimate;
         }
     }
-    for (ptrdiff_t i = 0; i < size; i++)
-        job->vectors[1][i] = x[1][i];
-}
-
-static void small_spectrum(const flr_power_job *job) {
-    ptrdiff_t panels = flr_ceil_div(job->size, LANES);
-    WITH_CONSTANT(panels, MOST_PANELS, small_spectrum_of(constant, job))
+    for (ptrdiff_t c = 0; c < side; c += LANES)
+        vec_store_first(job->vectors[1] + c, vec_load(x[rounds % 2][1] + c), job->size - c);
 }

@@ -84,6 +84,14 @@ static void add_multiple(dd factor, flr_vector a, flr_vector b, ptrdiff_t count)
         dd_set(b, i, dd_mul_add(factor, dd_get(a, i), dd_get(b, i)));
 }
 
+static void multiply_cells(flr_vector a, flr_vector b, flr_vector products, ptrdiff_t count) {
+    ptrdiff_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        vdd_store(products, i, vdd_normalize(vdd_loose_mul(vdd_load(a, i), vdd_load(b, i))));
+    for (; i < count; i++)
+        dd_set(products, i, dd_mul(dd_get(a, i), dd_get(b, i)));
+}
+
 /* (a, b) = (cosine a + sine b, cosine b - sine a), both in double-double. */
 static void rotate(dd cosine, dd sine, flr_vector a, flr_vector b, ptrdiff_t count) {
     vdd c = vdd_all(cosine), s = vdd_all(sine), minus_s = vdd_all(dd_negate(sine));

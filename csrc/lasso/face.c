@@ -92,10 +92,11 @@ static void solve_arrivals(void *argument, ptrdiff_t task, int worker) {
         for (ptrdiff_t c = first; c < first + count; c++)
             forward(face, (flr_range){top, end}, arrival(face, c));
         if (end < size)
-            kernels->multiply_matrices(&(flr_product){
-                flr_view_rows(kernels, rows + top, step),
-                flr_view_rows(kernels, row_of(face, top).hi + end, step),
-                flr_view_rows(kernels, rows + end, step), count, BAND, size - end, FLR_SUBTRACT});
+            kernels->multiply_matrices(
+                &(flr_product){flr_view_rows(kernels, rows + top, step),
+                               flr_view_rows(kernels, row_of(face, top).hi + end, step),
+                               flr_view_rows(kernels, rows + end, step), count, BAND, size - end,
+                               .update = FLR_SUBTRACT});
     }
 }
 

@@ -23,6 +23,12 @@ static inline flr_matrix flr_zero_matrix(flr_context *context, ptrdiff_t rows, p
     return (flr_matrix){FLR_ZEROS(context, double, rows *step), rows, columns, step};
 }
 
+/* Scratch with a row of so many cells for each worker. */
+static inline flr_matrix flr_worker_rows(flr_context *context, int workers, ptrdiff_t cells) {
+    ptrdiff_t step = flr_round_up(cells, FLR_ROW_GROUP) + FLR_GAP;
+    return (flr_matrix){FLR_TAKE(context, double, workers *step), workers, cells, step};
+}
+
 static inline double *flr_row(const flr_matrix *matrix, ptrdiff_t i) {
     return matrix->cells + i * matrix->step;
 }
@@ -82,9 +88,10 @@ typedef struct {
 
 flr_status flr_find_bands(flr_context *context, flr_matrix matrix, flr_banded *banded);
 
-/* c = a b for `count` columns of b, on this thread. */
-void flr_multiply_banded(const flr_kernels *kernels, const flr_banded *a, flr_view b, flr_view c,
-                         ptrdiff_t count);
+/* c = a b on this thread. The product gives all but a and its rows, and b is zero past its depth.
+ */
+void flr_multiply_banded(const flr_kernels *kernels, const flr_banded *a,
+                         const flr_product *product);
 
 /* Likewise c = b a' for `count` rows of b. A c in double-double must start as zeros. */
 void flr_multiply_by_banded(const flr_kernels *kernels, flr_view b, const flr_banded *a,
@@ -94,7 +101,7 @@ void flr_multiply_by_banded(const flr_kernels *kernels, flr_view b, const flr_ba
 flr_status flr_add_gram_of(flr_context *context, const flr_matrix *matrix, double factor,
                            const flr_gram *gram);
 
-/* New matrices: a b, which skips the zeros of a, and a transpose. */
+/* New matrices: a b, which skips the zeros of a and those below b, and a transpose. */
 flr_status flr_product_of(flr_context *context, const flr_matrix *a, const flr_matrix *b,
                           flr_matrix *c);
 flr_matrix flr_transpose_of(flr_context *context, const flr_matrix *matrix);

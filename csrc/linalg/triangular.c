@@ -38,7 +38,7 @@ static void solve_band(const triangular_job *job, flr_view strip, ptrdiff_t colu
         kernels->multiply_matrices(&(flr_product){
             flr_view_from(job->transposed ? flr_transposed(a) : a, lanes, band.begin, solved.begin),
             flr_view_from(strip, lanes, solved.begin, 0), own, rows, solved.end - solved.begin,
-            columns, FLR_SUBTRACT});
+            columns, .update = FLR_SUBTRACT});
     if (!job->transposed) {
         kernels->solve_rows(own, rows, columns, lower + band.begin * (step + 1), step, 1);
         return;

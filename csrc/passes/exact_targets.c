@@ -26,7 +26,7 @@ static void take_block(const exact_job *job, flr_reader *z, flr_reader *y, ptrdi
     kernels->multiply_matrices(
         &(flr_product){flr_view_packed(kernels, &z->packed),
                        flr_view_rows(kernels, job->v->cells + first, job->v->step), residuals,
-                       y->packed.rows, job->v->rows, y->packed.columns, FLR_ADD});
+                       y->packed.rows, job->v->rows, y->packed.columns, .update = FLR_ADD});
     kernels->fold_squares(residuals, y->packed.rows, y->packed.columns, NULL, out.hi, NULL);
 }
 

@@ -29,7 +29,22 @@ static void count_rows(flr_readers readers, flr_moments *moments) {
     }
 }
 
-/* ---- By parts of the rows ---- */
+static void pack_terms(flr_reader *reader, const double *gains, ptrdiff_t term, ptrdiff_t row,
+                       flr_packed into) {
+    const flr_kernels *kernels = reader->kernels;
+    ptrdiff_t lanes = kernels->lanes, padded = flr_round_up(into.rows, FLR_ROW_GROUP);
+    for (ptrdiff_t c = 0; padded > into.rows && c < into.columns; c += lanes)
+        dd_clear(dd_tail(into.cells, c / lanes * into.panel_step + into.rows * lanes),
+                 (padded - into.rows) * lanes);
+    if (kernels->pack_across(&reader->packer, row, term, gains + term, &into))
+        return;
+    flr_turn_to(reader, row, into.columns);
+    flr_pack_rows(reader, row, term, into.rows);
+    kernels->transpose(flr_view_packed(kernels, &reader->packed), flr_view_packed(kernels, &into),
+                       flr_round_up(into.columns, lanes), into.rows, gains + term);
+}
+
+/* ---- By parts of the lines: the rows, or the terms for the gram of the rows ---- */
 
 typedef struct {
     flr_context *context;
@@ -38,6 +53,8 @@ typedef struct {
     ptrdiff_t block_rows;
     flr_gram total;    /* also the first part's sums */
     flr_vector others; /* the other parts' sums */
+    const double *gains;
+    flr_matrix across; /* with those, a packed block for each reader */
 } parts_job;
 
 static flr_gram part_sums(const parts_job *job, ptrdiff_t part) {
@@ -81,6 +98,27 @@ static void sum_part(void *argument, ptrdiff_t part, int worker) {
         kernels->finish_sums(&sums);
 }
 
+static void sum_part_of_terms(void *argument, ptrdiff_t part, int worker) {
+    const parts_job *job = argument;
+    flr_reader *reader = &job->readers.each[worker];
+    flr_gram sums = part_sums(job, part);
+    if (part)
+        dd_clear(sums.cells, sums.size * sums.step);
+    flr_packed block = {{flr_row(&job->across, worker), NULL},
+                        .columns = sums.size,
+                        job->block_rows * reader->kernels->lanes + 8};
+    flr_range all = {0, sums.size};
+    ptrdiff_t end = flr_min((part + 1) * job->parts.rows, reader->packer.design->model.terms);
+    for (ptrdiff_t term = part * job->parts.rows, blocks = 1; term < end;
+         term += block.rows, blocks++) {
+        block.rows = flr_min(job->block_rows, end - term);
+        pack_terms(reader, job->gains, term, 0, block);
+        reader->kernels->cross(&block, all, all, &sums, &(flr_prefetch){0});
+        if (blocks % 256 == 0 && flr_stopped(job->context, worker))
+            return;
+    }
+}
+
 /* Compensated, so that the count of parts adds no error. */
 static void merge_row(void *argument, ptrdiff_t i, int worker) {
     (void)worker;
@@ -93,24 +131,29 @@ static void merge_row(void *argument, ptrdiff_t i, int worker) {
             dd_from(1), dd_tail(part_sums(job, part).cells, i * job->total.step), total, i + 1);
 }
 
-static flr_status sum_by_parts(flr_context *context, const flr_design *design,
+static flr_status sum_by_parts(flr_context *context, const flr_design *design, const double *gains,
                                flr_moments *moments) {
     flr_gram *gram = &moments->gram;
     bool precise = gram->precision == FLR_DOUBLE_DOUBLE;
     ptrdiff_t cells = gram->size * gram->step;
-    parts_job job = {.context = context, .total = *gram};
+    parts_job job = {.context = context, .total = *gram, .gains = gains};
     /* Each column that lies apart takes a search and a stream of its own in every block. */
-    bool long_blocks = gram->size <= FLR_NARROW_GRAM || !flr_is_row_major(design);
+    bool long_blocks = !gains && (gram->size <= FLR_NARROW_GRAM || !flr_is_row_major(design));
     job.block_rows = precise       ? FLR_DOUBLE_DOUBLE_ROWS
                      : long_blocks ? FLR_MOST_ROWS
                                    : context->kernels->depth;
-    job.parts = flr_split_rows(context, design->rows, job.block_rows,
+    job.parts = flr_split_rows(context, gains ? design->model.terms : design->rows, job.block_rows,
                                row_cycles(gram->size, precise), cells * 8 * (1 + precise));
     job.readers = flr_open_readers(context, design, &moments->basis, job.parts.workers,
-                                   job.block_rows, gram->size, gram->precision);
+                                   gains ? gram->size : job.block_rows,
+                                   gains ? job.block_rows : gram->size, gram->precision);
+    if (gains)
+        job.across = flr_worker_rows(context, job.readers.count,
+                                     gram->step * (job.block_rows + FLR_ROW_GROUP));
     job.others = flr_take_vector(context, (job.parts.count - 1) * (cells + FLR_GAP), precise);
     FLR_TRY(context->status);
-    FLR_TRY(flr_parallel_for(context, job.parts.count, job.readers.count, sum_part, &job));
+    FLR_TRY(flr_parallel_for(context, job.parts.count, job.readers.count,
+                             gains ? sum_part_of_terms : sum_part, &job));
     count_rows(job.readers, moments);
     gram->noise = noise(gram->precision, job.parts.rows / job.block_rows);
     if (job.parts.count == 1)
@@ -121,7 +164,6 @@ static flr_status sum_by_parts(flr_context *context, const flr_design *design,
 
 /* ---- By cells of the result ---- */
 
-/* Lines are what the gram sums over: rows, or terms for the gram of the rows. */
 typedef struct {
     flr_context *context;
     flr_readers readers;
@@ -152,21 +194,6 @@ static void pack_rows(flr_reader *reader, bool single, ptrdiff_t row, ptrdiff_t 
         reader->present = present;
         reader->dropped = dropped;
     }
-}
-
-static void pack_terms(flr_reader *reader, const double *gains, ptrdiff_t term, ptrdiff_t row,
-                       flr_packed into) {
-    const flr_kernels *kernels = reader->kernels;
-    ptrdiff_t lanes = kernels->lanes, padded = flr_round_up(into.rows, FLR_ROW_GROUP);
-    for (ptrdiff_t c = 0; padded > into.rows && c < into.columns; c += lanes)
-        dd_clear(dd_tail(into.cells, c / lanes * into.panel_step + into.rows * lanes),
-                 (padded - into.rows) * lanes);
-    if (kernels->pack_across(&reader->packer, row, term, gains + term, &into))
-        return;
-    flr_turn_to(reader, row, into.columns);
-    flr_pack_rows(reader, row, term, into.rows);
-    kernels->transpose(flr_view_packed(kernels, &reader->packed), flr_view_packed(kernels, &into),
-                       flr_round_up(into.columns, lanes), into.rows, gains + term);
 }
 
 static ptrdiff_t chunk_size(const slab_job *job) {
@@ -272,9 +299,10 @@ flr_status flr_packed_gram(flr_context *context, const flr_design *design, const
     moments->gram = flr_zero_gram(context, size, precision);
     FLR_TRY(context->status);
     flr_mark mark = flr_set_mark(context);
-    bool by_cells = gains || size > FLR_WIDEST_IN_PARTS || precision == FLR_SINGLE;
+    bool by_cells = gains ? size > FLR_BAND || precision != FLR_DOUBLE
+                          : size > FLR_WIDEST_IN_PARTS || precision == FLR_SINGLE;
     FLR_TRY(by_cells ? sum_by_cells(context, design, gains, moments)
-                     : sum_by_parts(context, design, moments));
+                     : sum_by_parts(context, design, gains, moments));
     flr_release(context, mark);
     return FLR_OK;
 }

@@ -184,6 +184,10 @@ flr_parts flr_split_entries(const flr_context *context, const flr_split *split, 
 flr_status flr_summarize_entries(flr_context *context, const flr_split *split,
                                  const flr_basis *basis, flr_summary *summary);
 
+/* The plain basis, and a summary in it that lacks the range. Its sums may overflow. */
+flr_status flr_average_as_given(flr_context *context, const flr_design *design, flr_basis *basis,
+                                flr_summary *summary);
+
 /* flr_survey, and the summary in that basis, for a design of degree one. */
 flr_status flr_survey_and_summarize(flr_context *context, const flr_design *design,
                                     flr_basis *basis, flr_summary *summary);

@@ -40,7 +40,7 @@ static void multiply_block(const products_job *job, flr_reader *reader,
             flr_view_packed(kernels, &reader->packed),
             flr_view_rows(kernels, flr_row(&job->packed_vectors, c), job->packed_vectors.step),
             flr_view_matrix(kernels, &products->values), rows, reader->packed.columns,
-            job->pass->count, c ? FLR_ADD : FLR_SET});
+            job->pass->count, .update = c ? FLR_ADD : FLR_SET});
     }
     flr_walk(&job->split, (flr_range){row, row + rows}, (flr_range){0, job->vectors.rows},
              add_entry, &(entry_state){job, products});

@@ -8,7 +8,7 @@ flr_parts flr_split_rows(const flr_context *context, ptrdiff_t rows, ptrdiff_t b
     /* More parts shorten the wait for the last one, and each costs about a cycle a byte to set up
      * and merge. The square root balances the two. */
     double cycles = (double)rows * row_cycles;
-    if (cycles < 1e5)
+    if (cycles < 6e4)
         return (flr_parts){1, rows, 1};
     double balance = sqrt(cycles / (double)(2000 + bytes));
     ptrdiff_t count = (ptrdiff_t)fmin(balance > 1 ? fmax(balance, 2) : 1, FLR_MOST_PARTS);

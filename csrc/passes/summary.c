@@ -7,6 +7,7 @@ typedef struct {
     flr_parts parts;
     ptrdiff_t columns, step, block_rows, block_columns;
     double *arrays; /* parts x 4 x step */
+    bool direct;    /* no range is wanted, and the rows count as they are stored */
 } summary_job;
 
 static flr_summary view(double *arrays, ptrdiff_t step) {
@@ -45,9 +46,14 @@ static void summarize_part(void *argument, ptrdiff_t part, int worker) {
             double root = flr_has_row_weights(design) ? reader->roots.hi[r] : 1;
             shares[r] = root * root * share + (root > 0 ? DBL_MIN : 0);
         }
-        for (ptrdiff_t c = 0; c < job->columns; c += job->block_columns) {
+        for (ptrdiff_t c = 0, done; c < job->columns; c += done) {
             flr_summary own = view(arrays + c, job->step);
-            reader->packed.columns = flr_min(job->block_columns, job->columns - c);
+            done = job->direct ? reader->kernels->sum_data(&reader->packer, row, count, c,
+                                                           job->columns - c, share, &own)
+                               : 0;
+            if (done)
+                continue;
+            done = reader->packed.columns = flr_min(job->block_columns, job->columns - c);
             reader->kernels->pack(&reader->packer, row, c, &reader->packed);
             reader->kernels->summarize(&reader->packed, shares, &own);
         }
@@ -62,13 +68,17 @@ static void summarize_part(void *argument, ptrdiff_t part, int worker) {
 
 /* Column c of the design goes to `places[c]` of the summary, or without places to c. */
 static flr_status summarize_packed(flr_context *context, const flr_design *design,
-                                   const flr_basis *basis, const ptrdiff_t *places,
+                                   const flr_basis *basis, const ptrdiff_t *places, bool direct,
                                    flr_summary *summary) {
-    summary_job job = {.context = context, .columns = flr_width(&design->model)};
+    summary_job job = {.context = context, .columns = flr_width(&design->model), .direct = direct};
     job.step = flr_round_up(job.columns, 8);
     flr_streaming_block(design, job.columns, &job.block_rows, &job.block_columns);
-    job.parts = flr_split_rows(context, design->rows, job.block_rows, (double)job.columns + 2,
-                               4 * 8 * job.step);
+    if (direct && !flr_is_row_major(design)) {
+        job.block_rows = FLR_MOST_ROWS;
+        job.block_columns = flr_min(job.block_columns, FLR_STRIP);
+    }
+    job.parts = flr_split_rows(context, design->rows, job.block_rows,
+                               (double)job.columns / (direct ? 2 : 1) + 2, 4 * 8 * job.step);
     job.readers = flr_open_readers(context, design, basis, job.parts.workers, job.block_rows,
                                    job.block_columns, FLR_DOUBLE);
     job.arrays = FLR_TAKE(context, double, job.parts.count * (4 * job.step + FLR_GAP));
@@ -99,8 +109,8 @@ static flr_status summarize_packed(flr_context *context, const flr_design *desig
     return FLR_OK;
 }
 
-flr_status flr_summarize(flr_context *context, const flr_design *design, const flr_basis *basis,
-                         flr_summary *summary) {
+static flr_status summarize(flr_context *context, const flr_design *design, const flr_basis *basis,
+                            bool direct, flr_summary *summary) {
     ptrdiff_t width = flr_width(&design->model), one = width - 1;
     double *arrays = FLR_TAKE(context, double, 4 * width);
     FLR_TRY(context->status);
@@ -110,9 +120,10 @@ flr_status flr_summarize(flr_context *context, const flr_design *design, const f
         flr_split split;
         FLR_TRY(flr_split_design(context, design, basis, &split));
         FLR_TRY(flr_summarize_entries(context, &split, basis, summary));
-        FLR_TRY(summarize_packed(context, &split.packed, &split.basis, split.columns, summary));
+        FLR_TRY(
+            summarize_packed(context, &split.packed, &split.basis, split.columns, false, summary));
     } else {
-        FLR_TRY(summarize_packed(context, design, basis, NULL, summary));
+        FLR_TRY(summarize_packed(context, design, basis, NULL, direct, summary));
     }
     flr_release(context, mark);
 
@@ -123,4 +134,15 @@ flr_status flr_summarize(flr_context *context, const flr_design *design, const f
         summary->mean_square[c] *= inverse;
     }
     return FLR_OK;
+}
+
+flr_status flr_summarize(flr_context *context, const flr_design *design, const flr_basis *basis,
+                         flr_summary *summary) {
+    return summarize(context, design, basis, false, summary);
+}
+
+flr_status flr_average_as_given(flr_context *context, const flr_design *design, flr_basis *basis,
+                                flr_summary *summary) {
+    FLR_TRY(flr_plain_basis(context, &design->model, basis));
+    return summarize(context, design, basis, !flr_has_row_weights(design), summary);
 }

@@ -54,11 +54,10 @@ static void multiply_on_tile(const sweep_job *job, flr_reader *reader, ptrdiff_t
     dd_clear(cells, rows * step);
     for (ptrdiff_t c = 0; c < job->width; c += job->block_columns) {
         flr_pack_rows(reader, row, c, flr_min(job->block_columns, job->width - c));
-        kernels->multiply_ahead(
-            &(flr_product){flr_view_packed(kernels, &reader->packed),
-                           flr_view_rows(kernels, flr_row(&job->across, c), step), by_row, rows,
-                           reader->packed.columns, job->sweep->count, FLR_ADD},
-            &reader->packer.prefetch);
+        kernels->multiply_matrices(&(flr_product){
+            flr_view_packed(kernels, &reader->packed),
+            flr_view_rows(kernels, flr_row(&job->across, c), step), by_row, rows,
+            reader->packed.columns, job->sweep->count, FLR_ADD, &reader->packer.prefetch});
     }
     kernels->transpose(by_row, flr_view_vectors(kernels, products, job->block_rows), rows,
                        job->sweep->count, NULL);
@@ -67,9 +66,11 @@ static void multiply_on_tile(const sweep_job *job, flr_reader *reader, ptrdiff_t
 static void multiply(const sweep_job *job, flr_reader *reader, ptrdiff_t row, flr_vector products) {
     const flr_kernels *kernels = reader->kernels;
     if (job->direct) {
-        kernels->multiply_data(&reader->packer, row, reader->packed.rows, job->vectors,
-                               products.hi);
-        weigh(reader, products.hi);
+        for (ptrdiff_t v = 0; v < job->sweep->count; v++, products.hi += job->block_rows) {
+            kernels->multiply_data(&reader->packer, row, reader->packed.rows,
+                                   job->vectors + v * job->step, products.hi);
+            weigh(reader, products.hi);
+        }
         return;
     }
     for (ptrdiff_t c = 0; c < job->width; c += job->block_columns) {
@@ -84,9 +85,12 @@ static void multiply_transposed(const sweep_job *job, flr_reader *reader, ptrdif
                                 flr_vector products, flr_vector sums) {
     const flr_kernels *kernels = reader->kernels;
     if (job->direct) {
-        weigh(reader, products.hi);
-        kernels->multiply_data_transposed(&reader->packer, row, reader->packed.rows, products.hi,
-                                          flr_has_row_weights(reader->packer.design), sums.hi);
+        for (ptrdiff_t v = 0; v < job->sweep->count; v++, products.hi += job->block_rows) {
+            weigh(reader, products.hi);
+            kernels->multiply_data_transposed(
+                &reader->packer, row, reader->packed.rows, products.hi,
+                flr_has_row_weights(reader->packer.design), sums.hi + v * job->step);
+        }
         return;
     }
     bool still_packed = job->sweep->vectors && job->width <= job->block_columns;
@@ -94,16 +98,14 @@ static void multiply_transposed(const sweep_job *job, flr_reader *reader, ptrdif
         if (!still_packed)
             flr_pack_rows(reader, row, c, flr_min(job->block_columns, job->width - c));
         if (job->tiled)
-            kernels->multiply_ahead(
-                &(flr_product){
-                    flr_view_vectors(
-                        kernels,
-                        (flr_vector){products.hi, job->sweep->plain_products ? NULL : products.lo},
-                        job->block_rows),
-                    flr_view_packed(kernels, &reader->packed),
-                    flr_view_vectors(kernels, dd_tail(sums, c), job->step), job->sweep->count,
-                    reader->packed.rows, reader->packed.columns, FLR_ADD},
-                &reader->packer.prefetch);
+            kernels->multiply_matrices(&(flr_product){
+                flr_view_vectors(
+                    kernels,
+                    (flr_vector){products.hi, job->sweep->plain_products ? NULL : products.lo},
+                    job->block_rows),
+                flr_view_packed(kernels, &reader->packed),
+                flr_view_vectors(kernels, dd_tail(sums, c), job->step), job->sweep->count,
+                reader->packed.rows, reader->packed.columns, FLR_ADD, &reader->packer.prefetch});
         for (ptrdiff_t v = 0; !job->tiled && v < job->sweep->count; v++)
             kernels->multiply_transposed(&reader->packed, dd_tail(products, v * job->block_rows),
                                          dd_tail(sums, v * job->step + c),
@@ -229,7 +231,10 @@ flr_status flr_sweep_rows(flr_context *context, const flr_design *design, const 
     job.step = flr_round_up(job.width, 8) + 8;
     ptrdiff_t length = sweep->count * job.step;
     flr_streaming_block(design, job.width, &job.block_rows, &job.block_columns);
-    job.direct = sweep->count == 1 && !precise && (sweep->vectors || !design->model.factors);
+    job.as_given = flr_keeps_features(&design->model, basis);
+    bool few = sweep->count == 1 ||
+               (sweep->count < FLR_LEAST_TILED_VECTORS && job.as_given && flr_holds_floats(design));
+    job.direct = few && !precise && (sweep->vectors || !design->model.factors);
     job.by_columns = precise && sweep->vectors && job.width <= FLR_WIDEST_BY_COLUMNS;
     job.tiled =
         sweep->count >= FLR_LEAST_TILED_VECTORS && (sweep->tiled || !precise) && !job.by_columns;
@@ -237,12 +242,13 @@ flr_status flr_sweep_rows(flr_context *context, const flr_design *design, const 
         job.block_rows = flr_rows_in(3072, job.width, 64) / 32 * 32;
     } else if (job.tiled) {
         job.block_rows = FLR_DOUBLE_DOUBLE_ROWS;
+        if (!sweep->vectors || !sweep->gradients.hi) /* nothing packed is used twice */
+            job.block_columns = flr_min(job.block_columns, FLR_BAND);
     } else if (job.direct) {
         bool by_rows = flr_is_row_major(design);
         job.block_rows = by_rows ? flr_rows_in(16384, job.width, FLR_ROW_GROUP)
                                  : flr_rows_in(1 << 18, job.width, 32);
         job.block_columns = 0;
-        job.as_given = flr_keeps_features(&design->model, basis);
     }
     job.block_rows = flr_min(job.block_rows, flr_round_up(design->rows + 1, FLR_ROW_GROUP));
     job.parts = flr_split_rows(context, design->rows, job.block_rows,

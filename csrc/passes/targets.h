@@ -2,27 +2,7 @@
 #ifndef FLR_TARGETS_H
 #define FLR_TARGETS_H
 
-#include "passes.h"
-
-/* The columns A that multiply the targets Y. They are packed once, a slab of rows at a time. */
-typedef struct {
-    flr_context *context;
-    flr_design terms;
-    const flr_basis *basis;
-    /* If set, A = Z times its transpose, rounded from `precision`. Otherwise A = Z. */
-    const flr_banded *whitening;
-    flr_precision precision;
-    flr_matrix transposed;
-    ptrdiff_t columns, depth, layers, panel_step, layer_step;
-    double *cells;
-    ptrdiff_t loaded; /* the slab that `cells` holds, or -1 */
-    flr_readers readers;
-    double *lows;   /* a layer for each reader */
-    double pile_up; /* for the caller to set */
-} flr_slabs;
-
-flr_status flr_open_slabs(flr_context *context, const flr_design *design, const flr_basis *basis,
-                          const flr_banded *whitening, flr_precision precision, flr_slabs *slabs);
+#include "slabs.h"
 
 /* A'Y for a turn of targets, then a row with their squares. Parts of the rows have their
  * own sums. */
@@ -41,8 +21,32 @@ ptrdiff_t flr_targets_a_turn(const flr_slabs *slabs);
 flr_status flr_start_target_sums(flr_context *context, const flr_design *design, double root_scale,
                                  flr_target_sums *sums);
 
+/* Choose the parts, and take room for their sums. */
+flr_status flr_shape_target_sums(const flr_slabs *slabs, flr_target_sums *sums, bool with_gram);
+
 /* Unless it is NULL, `gram` gets A'A in the same pass. Bad cells make the squares non-finite. */
-flr_status flr_cross_targets(flr_slabs *slabs, flr_target_sums *sums, flr_gram *gram);
+flr_status flr_cross_targets(flr_slabs *slabs, const flr_target_sums *sums, flr_gram *gram);
+
+/* The tasks of such a pass. Each takes a strip of the targets over one part of the rows of a slab.
+ */
+typedef struct {
+    flr_context *context;
+    const flr_slabs *slabs;
+    const flr_target_sums *sums;
+    const uint8_t *verdicts;
+    flr_readers readers;
+    ptrdiff_t columns, strip, strips, block_rows;
+    flr_matrix scratch; /* a strip of the sums for each reader */
+    ptrdiff_t sample_row;
+} flr_strips;
+
+/* Sums over few rows are better taken by the task that uses them, while they are in its cache. */
+static inline bool flr_sums_can_wait(const flr_slabs *slabs, const flr_target_sums *sums) {
+    return flr_is_packed_once(slabs) && sums->parts == 1 && !sums->cells.lo;
+}
+
+flr_status flr_open_strips(flr_slabs *slabs, const flr_target_sums *sums, flr_strips *strips);
+flr_target_sums flr_sum_strip(const flr_strips *strips, ptrdiff_t strip, int worker);
 
 /* Where A is the identity, the sums are the weighted targets themselves, and so are read when
  * needed: a strip from `first` on, and their squares. */

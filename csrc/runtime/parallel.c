@@ -6,7 +6,7 @@
 
 /* Waking a thread takes tens of microseconds, so an idle one stays ready for the next step. */
 static const double SPIN_SECONDS = 2e-4;
-static const double CYCLES_PER_WORKER = 6e4;
+static const double CYCLES_PER_WORKER = 3e4;
 
 static atomic_int thread_limit = 1;
 

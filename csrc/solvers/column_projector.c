@@ -243,10 +243,6 @@ static flr_status choose_columns(flr_projector *self, source *from,
         self->rules.square_noise = noise * conditioning->inflation;
         return FLR_OK;
     }
-    self->whiten = flr_zero_matrix(context, self->size + 1, self->size + 1);
-    FLR_TRY(context->status);
-    for (ptrdiff_t i = 0; i <= self->size; i++)
-        flr_row(&self->whiten, i)[i] = 1;
     double of_gram = pile_up > 1 ? FLR_FLOAT64_NOISE * pile_up : DBL_EPSILON / 2;
     double of_map =
         mapped || self->sides ? moments->gram.noise * gain * gain : 0; /* it saw only the gram */

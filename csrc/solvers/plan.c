@@ -38,9 +38,9 @@ bool flr_projector_pays(const flr_design *design, ptrdiff_t targets, bool refine
     double m = (double)design->rows, n = (double)design->model.terms, k = (double)targets;
     if (!flr_repays_packing(design, targets))
         return false;
-    double in_gram = m * k * k / 32 + k * (60 * n + 600) + (refined ? m * k * (n + 2) * 0.4 : 0);
-    double projected = 6000 + m * n / 2 + n * n * (6 + n / 50) +
-                       (refined ? (m / 8 + n / 10) * (n + 6) * (n + 6) + 4 * m * n : 0);
+    double in_gram = m * k * k / 32 + k * (35 * n + 600) + (refined ? m * k * (n + 2) * 0.4 : 0);
+    double projected = 6000 + m * n / 2 + n * n * (8 + n / 50) +
+                       (refined ? (m / 9 + n / 10) * (n + 6) * (n + 6) + 3 * m * n : 0);
     return projected < in_gram;
 }
 

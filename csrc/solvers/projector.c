@@ -3,17 +3,19 @@
 typedef struct {
     flr_projector *projector;
     flr_standards rules;
-    flr_banded whiten, map;
+    flr_banded whiten, map; /* the first has no bands if u is the sums */
     bool folded; /* the map acts on the sums, and all that is left of u is its last entry */
     const double *ridges, *spectrum;
     double *reaches; /* with those: the most that each entry of u adds to a scaled coefficient */
 
     flr_choice turn;
+    ptrdiff_t width; /* of a strip */
     flr_target_sums sums;
     uint8_t *verdicts;
     double *roundings, *errors; /* of a residual that needs measuring, and of its fit */
     flr_matrix scratch;
     flr_readers readers; /* of the targets, if there are no slabs */
+    flr_strips waiting;  /* the sums, if they are yet to be taken */
 } projection;
 
 /* The targets of a task, from `first` on in the turn. */
@@ -35,24 +37,45 @@ double flr_map_gain(const flr_projector *self) {
     return sqrt(most);
 }
 
+/* The inverse of the factor of I + E is I less the lower half of E, to within the square of E. */
+static bool invert_nearly(const flr_kernels *kernels, const flr_gram *gram,
+                          const flr_matrix *inverse) {
+    double square = 0;
+    for (ptrdiff_t i = 0; i < inverse->rows; i++) {
+        const double *row = gram->cells.hi + i * gram->step;
+        square += 2 * flr_dot(kernels, row, row, i) + (row[i] - 1) * (row[i] - 1);
+    }
+    if (!(square < DBL_EPSILON / 16))
+        return false;
+    for (ptrdiff_t i = 0; i < inverse->rows; i++) {
+        const double *row = gram->cells.hi + i * gram->step;
+        flr_axpy(kernels, -1, row, flr_row(inverse, i), i);
+        flr_row(inverse, i)[i] = 1 - (row[i] - 1) / 2;
+    }
+    return true;
+}
+
 flr_status flr_orthonormalize(flr_projector *self, flr_gram *gram, bool in_whiten) {
     flr_context *context = self->context;
-    flr_factored_gram factored = {*gram, .system.size = self->size};
-    FLR_TRY(flr_factor_gram(context, &factored, FLR_DOUBLE));
     flr_matrix inverse = flr_zero_matrix(context, self->size + 1, self->size + 1),
-               whiten = self->whiten, turned;
+               corner = {inverse.cells, self->size, self->size, inverse.step};
     FLR_TRY(context->status);
-    FLR_TRY(
-        flr_invert_triangle(context, &factored.triangle,
-                            &(flr_matrix){inverse.cells, self->size, self->size, inverse.step}));
+    if (!invert_nearly(context->kernels, gram, &corner)) {
+        flr_mark mark = flr_set_mark(context);
+        flr_factored_gram factored = {*gram, .system.size = self->size};
+        FLR_TRY(flr_factor_gram(context, &factored, FLR_DOUBLE));
+        FLR_TRY(flr_invert_triangle(context, &factored.triangle, &corner));
+        flr_release(context, mark);
+    }
     flr_row(&inverse, self->size)[self->size] = 1;
-    FLR_TRY(flr_product_of(context, &inverse, &whiten, &self->whiten));
+    if (self->whiten.cells)
+        FLR_TRY(flr_product_of(context, &inverse, &self->whiten, &self->whiten));
+    else
+        self->whiten = inverse;
     flr_matrix transposed = flr_transpose_of(context, &inverse);
     FLR_TRY(context->status);
-    FLR_TRY(in_whiten ? flr_product_of(context, &transposed, &self->whiten, &turned)
-                      : flr_product_of(context, &self->map, &transposed, &turned));
-    *(in_whiten ? &self->whiten : &self->map) = turned;
-    return FLR_OK;
+    return in_whiten ? flr_product_of(context, &transposed, &self->whiten, &self->whiten)
+                     : flr_product_of(context, &self->map, &transposed, &self->map);
 }
 
 /* ---- One strip of targets ---- */
@@ -93,7 +116,9 @@ static bool is_zero(const projection *job, const strip *s, ptrdiff_t t) {
     return zero;
 }
 
-static void read_strip(const projection *job, int worker, strip *s) {
+/* The strip starts at column `first` of the `summed`. */
+static void read_strip(const projection *job, int worker, const flr_target_sums *summed,
+                       ptrdiff_t first, strip *s) {
     const flr_projector *self = job->projector;
     const flr_kernels *kernels = self->context->kernels;
     ptrdiff_t length = job->sums.rows - 1, padded = flr_round_up(length, FLR_ROW_GROUP);
@@ -102,6 +127,8 @@ static void read_strip(const projection *job, int worker, strip *s) {
         (flr_matrix){flr_row(&sums, padded + 1), job->whiten.matrix.rows, s->count, FLR_STRIP};
     s->outputs =
         (flr_matrix){flr_row(&s->whitened, s->whitened.rows), self->map.rows, s->count, FLR_STRIP};
+    if (!job->whiten.bands)
+        s->whitened.cells = sums.cells;
     double *squares = flr_row(&sums, self->slabs ? length : padded);
     s->facts.squares = squares;
     s->facts.along = flr_row(&s->whitened, s->whitened.rows - 1);
@@ -112,7 +139,7 @@ static void read_strip(const projection *job, int worker, strip *s) {
         flr_read_sides(kernels, self->sides, flr_part_of(job->turn, s->first, s->count),
                        self->slabs->whitening, &sums, job->sums.basis.centre + s->first);
     } else if (self->slabs) {
-        flr_total_sums(kernels, &job->sums, s->first, &sums);
+        flr_total_sums(kernels, summed, first, &sums);
     } else {
         flr_packed targets = {{sums.cells, NULL}, length, s->count, padded * kernels->lanes};
         s->sums = flr_view_packed(kernels, &targets);
@@ -126,6 +153,19 @@ static void read_strip(const projection *job, int worker, strip *s) {
             s->facts.zero[t] = is_zero(job, s, t);
 }
 
+/* Fetching it while the map is at work spares the wait for it afterwards. */
+static flr_prefetch room_for_theta(const projection *job, const strip *s) {
+    const flr_projector *self = job->projector;
+    const flr_kernels *kernels = self->context->kernels;
+    ptrdiff_t length = self->design->model.terms + 1, depth = job->map.matrix.columns;
+    const double *theta = self->solution->theta + flr_chosen(job->turn, s->first) * length;
+    ptrdiff_t lines =
+        flr_ceil_div(kernels->lanes * kernels->lanes * kernels->tile_columns, 8 * depth);
+    return (flr_prefetch){
+        {(uintptr_t)theta, (uintptr_t)(theta + (job->turn.picks ? 0 : s->count * length))},
+        .rate = self->slabs ? 2 * lines : lines};
+}
+
 static void multiply_strip(const projection *job, strip *s) {
     const flr_projector *self = job->projector;
     const flr_kernels *kernels = self->context->kernels;
@@ -133,10 +173,19 @@ static void multiply_strip(const projection *job, strip *s) {
     ptrdiff_t terms = self->design->model.terms;
     flr_view whitened = flr_view_matrix(kernels, &s->whitened),
              outputs = flr_view_matrix(kernels, &s->outputs);
-    flr_multiply_banded(kernels, &job->whiten, s->sums, whitened, s->count);
+    if (job->whiten.bands)
+        flr_multiply_banded(
+            kernels, &job->whiten,
+            &(flr_product){.b = s->sums, whitened, .depth = job->sums.rows, s->count});
     if (job->spectrum)
         shrink(job, s);
-    flr_multiply_banded(kernels, &job->map, job->folded ? s->sums : whitened, outputs, s->count);
+    flr_prefetch room = room_for_theta(job, s);
+    flr_multiply_banded(kernels, &job->map,
+                        &(flr_product){.b = job->folded ? s->sums : whitened,
+                                       outputs,
+                                       .depth = job->map.matrix.columns,
+                                       s->count,
+                                       .prefetch = &room});
     kernels->fold_squares(flr_view_below(outputs, 1), terms, s->count, self->widths, facts->scaled,
                           facts->largest);
     if (self->shortfalls)
@@ -174,10 +223,12 @@ static void write_strip(const projection *job, const strip *s) {
     ptrdiff_t length = model->terms + 1, rows = flr_relation_rows(model);
     const double *centres = job->sums.basis.centre + s->first,
                  *relations = flr_row(&s->outputs, length);
-    double epsilons[FLR_STRIP];
+    double ones[FLR_STRIP], epsilons[FLR_STRIP];
+    flr_fill(ones, FLR_STRIP, 1);
     flr_fill(epsilons, FLR_STRIP, DBL_EPSILON);
     for (ptrdiff_t t = 0; t < s->count; t++)
         s->outputs.cells[t] += centres[t];
+    write_rows(job, s, ones, 1, solution->basis.scale + model->features);
     write_rows(job, s, centres, 1, solution->basis.centre + model->features);
     write_rows(job, s, epsilons, 1, solution->basis.epsilon + model->features);
     write_rows(job, s, s->facts.total_norm, 1, solution->total_norm);
@@ -190,12 +241,12 @@ static void write_strip(const projection *job, const strip *s) {
             flr_derive_relation(solution, flr_chosen(job->turn, s->first + t), relations[t]);
 }
 
-static void solve_strip(void *argument, ptrdiff_t index, int worker) {
-    const projection *job = argument;
+static void solve_strip(const projection *job, int worker, const flr_target_sums *summed,
+                        ptrdiff_t start, ptrdiff_t first) {
     const flr_projector *self = job->projector;
     const flr_kernels *kernels = self->context->kernels;
-    strip s = {index * FLR_STRIP, .count = flr_min(FLR_STRIP, job->turn.count - index * FLR_STRIP)};
-    read_strip(job, worker, &s);
+    strip s = {first, .count = flr_min(job->width, job->turn.count - first)};
+    read_strip(job, worker, summed, first - start, &s);
     multiply_strip(job, &s);
     kernels->judge_strip(&job->rules, &s.facts, s.count);
     write_strip(job, &s);
@@ -210,11 +261,29 @@ static void solve_strip(void *argument, ptrdiff_t index, int worker) {
         job->errors[s.first + t] = s.facts.error[t];
     }
     /* The coefficients on the columns of A take the place of the sums. */
-    kernels->multiply_matrices(
-        &(flr_product){flr_transposed(flr_view_matrix(kernels, &self->whiten)),
-                       flr_view_matrix(kernels, &s.whitened),
-                       flr_view_rows(kernels, job->sums.cells.hi + s.first, job->sums.step),
-                       self->whiten.columns, self->size, s.count, FLR_SET});
+    double *coefficients = job->sums.cells.hi + s.first;
+    if (job->whiten.bands)
+        kernels->multiply_matrices(
+            &(flr_product){flr_transposed(flr_view_matrix(kernels, &self->whiten)),
+                           flr_view_matrix(kernels, &s.whitened),
+                           flr_view_rows(kernels, coefficients, job->sums.step),
+                           self->whiten.columns, self->size, s.count, .update = FLR_SET});
+    for (ptrdiff_t i = 0; !job->whiten.bands && i <= self->size; i++)
+        for (ptrdiff_t t = 0; t < flr_round_up(s.count, FLR_ROW_GROUP); t++)
+            coefficients[i * job->sums.step + t] = i < self->size ? flr_row(&s.whitened, i)[t] : 0;
+}
+
+static void solve_strips(void *argument, ptrdiff_t index, int worker) {
+    const projection *job = argument;
+    if (!job->waiting.strips) {
+        solve_strip(job, worker, &job->sums, 0, index * job->width);
+        return;
+    }
+    flr_target_sums own = flr_sum_strip(&job->waiting, index, worker);
+    ptrdiff_t start = index * job->waiting.strip,
+              end = flr_min(start + job->waiting.strip, job->turn.count);
+    for (ptrdiff_t first = start; first < end; first += FLR_STRIP)
+        solve_strip(job, worker, &own, start, first);
 }
 
 /* ---- One turn ---- */
@@ -302,47 +371,74 @@ static flr_status prepare(projection *job, const flr_gram *gram, ptrdiff_t targe
         whiten = (flr_matrix){flr_row(&whiten, self->size), 1, whiten.columns, whiten.step};
     }
     FLR_TRY(flr_find_bands(context, whiten, &job->whiten));
+    /* With more targets than rows, it is less work to whiten the rows. */
+    if (self->slabs && !self->sides && flr_is_packed_once(self->slabs) &&
+        targets > self->design->rows) {
+        FLR_TRY(flr_turn_slabs(self->slabs, &job->whiten));
+        job->whiten.bands = NULL;
+    }
     return flr_find_bands(context, map, &job->map);
+}
+
+/* The gram of A, where that takes no pass over the data of its own. */
+static flr_status square_columns(const flr_projector *self, flr_gram *gram) {
+    if (self->sides)
+        return flr_whiten_gram(self->context, self->sides, self->slabs->whitening, gram);
+    flr_mark mark = flr_set_mark(self->context);
+    flr_target_sums none;
+    FLR_TRY(flr_start_target_sums(self->context, &self->slabs->terms, 1, &none));
+    FLR_TRY(flr_shape_target_sums(self->slabs, &none, true));
+    FLR_TRY(flr_cross_targets(self->slabs, &none, gram));
+    flr_release(self->context, mark);
+    return FLR_OK;
 }
 
 static flr_status sum_turn(projection *job, flr_gram *gram) {
     const flr_projector *self = job->projector;
+    job->waiting.strips = 0;
     if (self->sides) {
         job->sums =
             (flr_target_sums){.basis.centre = FLR_TAKE(self->context, double, job->turn.count),
                               .rows = self->slabs->columns + 1,
                               .noise = FLR_FLOAT64_NOISE};
-        FLR_TRY(self->context->status);
-        return gram ? flr_whiten_gram(self->context, self->sides, self->slabs->whitening, gram)
-                    : FLR_OK;
+        return self->context->status;
     }
     flr_design chosen;
     FLR_TRY(flr_choose_targets(self->context, self->design, job->turn, &chosen));
     FLR_TRY(flr_start_target_sums(self->context, &chosen, self->solution->basis.root_scale,
                                   &job->sums));
-    return self->slabs ? flr_cross_targets(self->slabs, &job->sums, gram) : FLR_OK;
+    if (!self->slabs)
+        return FLR_OK;
+    FLR_TRY(flr_shape_target_sums(self->slabs, &job->sums, gram));
+    return !gram && flr_sums_can_wait(self->slabs, &job->sums)
+               ? flr_open_strips(self->slabs, &job->sums, &job->waiting)
+               : flr_cross_targets(self->slabs, &job->sums, gram);
 }
 
 static flr_status solve_turn(projection *job) {
     const flr_projector *self = job->projector;
     flr_context *context = self->context;
-    ptrdiff_t count = job->turn.count, strips = flr_ceil_div(count, FLR_STRIP);
+    ptrdiff_t count = job->turn.count;
     ptrdiff_t rows = job->sums.rows + FLR_ROW_GROUP + self->size + 1 + self->map.rows;
     double cycles = (double)count * (16 + (double)rows * (2 + (double)self->size / 32));
-    int workers = flr_workers(
-        context, flr_min(strips, flr_max(2, FLR_READER_BYTES / 8 / FLR_STRIP / rows)), cycles);
+    bool thin =
+        !job->waiting.strips && count < 4 * FLR_STRIP && flr_workers(context, 2, cycles) > 1;
+    job->width = thin ? FLR_STRIP / 2 : FLR_STRIP;
+    ptrdiff_t strips = job->waiting.strips ? job->waiting.strips : flr_ceil_div(count, job->width);
+    int workers = (int)flr_min(strips, flr_max(2, FLR_READER_BYTES / 8 / FLR_STRIP / rows));
+    workers = job->waiting.strips ? (int)flr_min(workers, job->waiting.readers.count)
+                                  : flr_workers(context, workers, cycles);
     if (!self->slabs) {
         job->readers = flr_open_strip_readers(context, &job->sums, workers);
         workers = job->readers.count;
     }
-    ptrdiff_t cells = rows * FLR_STRIP + FLR_GAP;
-    job->scratch = (flr_matrix){FLR_TAKE(context, double, workers *cells), workers, cells, cells};
+    job->scratch = flr_worker_rows(context, workers, rows * FLR_STRIP);
     job->verdicts = FLR_TAKE(context, uint8_t, count);
     job->roundings = FLR_TAKE(context, double, count);
     job->errors = FLR_TAKE(context, double, count);
     job->rules.errors.of_target = self->rules.errors.of_target * job->sums.noise;
     FLR_TRY(context->status);
-    FLR_TRY(flr_parallel_for(context, strips, workers, solve_strip, job));
+    FLR_TRY(flr_parallel_for(context, strips, workers, solve_strips, job));
     return needs_residuals(job) ? measure_residuals(job) : FLR_OK;
 }
 
@@ -353,11 +449,17 @@ flr_status flr_project(flr_projector *self, const double *ridges, flr_choice *ch
     ptrdiff_t size = flr_targets_a_turn(self->sides ? NULL : self->slabs);
     flr_gram gram = self->finish ? flr_zero_gram(context, self->size, FLR_DOUBLE) : (flr_gram){0};
     FLR_TRY(context->status);
-    for (ptrdiff_t first = 0; first < choice->count; first += size) {
+    /* Rows that are packed again for each pass share the first with their own gram. */
+    bool ready = !self->finish || self->sides || flr_is_packed_once(self->slabs);
+    if (ready && self->finish)
+        FLR_TRY(square_columns(self, &gram));
+    if (ready)
+        FLR_TRY(prepare(&job, &gram, choice->count));
+    for (ptrdiff_t first = 0; first < choice->count; first += size, ready = true) {
         flr_mark mark = flr_set_mark(context);
         job.turn = flr_part_of(*choice, first, size);
-        FLR_TRY(sum_turn(&job, !first && self->finish ? &gram : NULL));
-        if (!first) { /* what this makes must stay, and so must all before it */
+        FLR_TRY(sum_turn(&job, ready ? NULL : &gram));
+        if (!ready) { /* what this makes must stay, and so must all before it */
             FLR_TRY(prepare(&job, &gram, choice->count));
             mark = flr_set_mark(context);
         }

@@ -55,7 +55,7 @@ static void map_terms(void *argument, ptrdiff_t band, int worker) {
             flr_transposed(flr_view_packed(kernels, &reader->packed)),
             flr_view_vectors(kernels, dd_tail(job->transposed, row * map->step + left), map->step),
             flr_view_vectors(kernels, dd_tail(out, left), map->step), count, reader->packed.rows,
-            job->projector->size - left, FLR_ADD});
+            job->projector->size - left, .update = FLR_ADD});
     }
 }
 
@@ -91,7 +91,7 @@ static flr_status find_map(const flr_rows *rows, flr_projector *self, flr_vector
                    .transposed = flr_zero_vector(context, length * map->step,
                                                  precise && rows->terms.model.intercept)};
     int workers =
-        flr_workers(context, bands, (double)(size * length) * (double)terms / (precise ? 4 : 16));
+        flr_workers(context, bands, (double)(size * length) * (double)terms / (precise ? 3 : 8));
     job.readers = flr_open_readers(context, &rows->terms, &rows->basis, workers, kernels->depth,
                                    FLR_BAND, precision);
     job.lows = precise ? FLR_TAKE(context, double, job.readers.count * FLR_BAND * map->step) : NULL;
@@ -138,9 +138,11 @@ flr_status flr_project_by_rows(const flr_rows *rows, flr_share *share) {
     double reach = rows->widest / extremes.strongest * FLR_TYPICAL_COEFFICIENTS;
     bool mild = noise * condition * condition * reach <= tolerance;
     bool fair = FLR_SPREAD_ROUNDING * condition * reach <= tolerance;
+    /* The harder the rows, the more refinement a projector spares each target. */
+    double share_needed = FLR_PROJECTED_SHARE * (mild ? 1 : fair ? 0.6 : 0.3);
     bool pays = share->ridges
                     ? flr_has_gram_spectrum()
-                    : count >= FLR_LEAST_PROJECTED && count >= FLR_PROJECTED_SHARE * (double)size;
+                    : count >= FLR_LEAST_PROJECTED && count >= share_needed * (double)size;
     if (!pays || flr_is_polynomial(model) ||
         size * model->terms > flr_max(FLR_MAP_BYTES / 8, count * model->terms))
         return FLR_OK;

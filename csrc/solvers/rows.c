@@ -40,6 +40,11 @@ static flr_status spread_rounding(flr_rows *self, double bound, double typical) 
 
 /* ---- Two ways to scale the terms ---- */
 
+/* By enough for its mean and mean square to show how much. */
+static bool varies(double square, double mean) {
+    return square - mean * mean > 0x1p-40 * square;
+}
+
 /* Gives FLR_NEEDS_PRECISION for bad cells, for sizes whose squares may leave float64, and for large
  * means in terms that cannot be centred here. */
 static flr_status take_as_given(flr_rows *self) {
@@ -47,8 +52,12 @@ static flr_status take_as_given(flr_rows *self) {
     const flr_design *design = &self->terms;
     const flr_model *model = &design->model;
     flr_summary summary;
-    FLR_TRY(flr_plain_basis(context, model, &self->basis));
-    FLR_TRY(flr_summarize(context, design, &self->basis, &summary));
+    FLR_TRY(flr_average_as_given(context, design, &self->basis, &summary));
+    bool ranged = false; /* which only a term that barely varies has need of */
+    for (ptrdiff_t c = 0; model->intercept && c < model->terms; c++)
+        ranged |= summary.mean[c] != 0 && !varies(summary.mean_square[c], summary.mean[c]);
+    if (ranged)
+        FLR_TRY(flr_summarize(context, design, &self->basis, &summary));
     double coarsest = 0, raw = 0, offsets = 0, spreads = 0, widest = 0;
     for (const flr_block *block = design->blocks;
          block < design->blocks + design->block_count && block->first_variable < model->features;
@@ -67,8 +76,10 @@ static flr_status take_as_given(flr_rows *self) {
     self->widths = summary.mean_square;
     for (ptrdiff_t c = 0; c < model->terms; c++) {
         double square = summary.mean_square[c], mean = model->intercept ? summary.mean[c] : 0;
-        double centred = square - mean * mean, reach = (summary.high[c] - summary.low[c]) / 2;
-        centred = self->widths[c] = centred > 0x1p-40 * square ? centred : reach * reach;
+        double centred = square - mean * mean;
+        if (ranged && !varies(square, mean))
+            centred = pow((summary.high[c] - summary.low[c]) / 2, 2);
+        self->widths[c] = centred;
         widest = centred > widest ? centred : widest;
         raw += square;
         spreads += centred;
@@ -221,10 +232,10 @@ static flr_status factor_with(flr_rows *self, dd penalty) {
     self->latest = NAN;
     if (self->as_given && !(penalty.hi < 0x1p200))
         return FLR_NEEDS_PRECISION;
-    dd *penalties = FLR_TAKE(self->context, dd, self->terms.rows);
+    flr_vector penalties = flr_take_vector(self->context, self->terms.rows, true);
     FLR_TRY(self->context->status);
     for (ptrdiff_t i = 0; i < self->terms.rows; i++)
-        penalties[i] = penalty;
+        dd_set(penalties, i, penalty);
     bool all = penalty.hi > 0 || self->rank == self->rows;
     self->factored.system =
         (flr_system){.columns = all ? self->present : self->unit.triangle.order,

@@ -47,8 +47,8 @@ class NoRowsError(ValueError):
 
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the line that called into fastlr."""
-    frame: FrameType | None = sys._getframe()
-    level = 1
+    frame: FrameType | None = sys._getframe(1)
+    level = 2
     while frame and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)

@@ -158,7 +158,9 @@ cdef extern from "core.h" nogil:
         ptrdiff_t count
         double tolerance
         bint by_target, lean, coefficients_only
-        double *theta
+        double *room
+
+    ptrdiff_t flr_room(const flr_model *)
 
     const double FLR_TOLERANCE, FLR_LASSO_TOLERANCE
 

@@ -143,12 +143,13 @@ class Schema(NamedTuple):
         return tuple(map(self.term_name, range(self.terms)))
 
     def term_name(self, term: int) -> str:
-        factors = [term] if self.factors is None else [f for f in self.factors[term] if f >= 0]
-        powers = ((feature, len(list(run))) for feature, run in groupby(factors))
-        return "*".join(
-            (self.labels[feature] if self.labels else f"x{feature}") + f"^{power}" * (power > 1)
-            for feature, power in powers
-        )
+        if self.factors is None:
+            return self._feature_name(term)
+        powers = ((f, len(list(run))) for f, run in groupby(self.factors[term]) if f >= 0)
+        return "*".join(self._feature_name(f) + f"^{power}" * (power > 1) for f, power in powers)
+
+    def _feature_name(self, feature: int) -> str:
+        return self.labels[feature] if self.labels else f"x{feature}"
 
 
 linear_schema = lru_cache(maxsize=64)(Schema)

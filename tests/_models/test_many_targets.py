@@ -277,3 +277,33 @@ def test_a_ridge_for_each_target_with_a_repeated_row_or_column(axis):
     ridges = np.geomspace(1e-3, 1e3, 12)
     for coef, y, ridge in zip(fastlr.solve(X, Y, ridge=ridges).T, Y.T, ridges, strict=True):
         assert correct_digits(coef, exact_fit(X, y, ridge=ridge, intercept=False)) >= 12
+
+
+@pytest.mark.parametrize("n", [8, 16, 40])
+def test_one_close_target_among_others_is_refined_in_its_own_units(isa, n):
+    rng = np.random.default_rng(n)
+    X = rng.standard_normal((400, n))
+    for noise in np.geomspace(1e-2, 1e-4, 9):
+        Y = 1000 * rng.standard_normal((400, 8))
+        Y[:, 0] = 1000 * X @ rng.standard_normal(n) / n**0.5 + noise * Y[:, 0]
+        coef = fastlr.fit(X, Y, intercept=False).coef
+        assert_allclose(coef, np.linalg.lstsq(X, Y, rcond=None)[0], atol=1e-8)
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 2))
+def test_long_or_numerous_targets_have_the_digits_of_single_ones(seed):
+    rng = np.random.default_rng(seed)
+    n, k = int(rng.choice([3, 7, 8, 23, 60])), int(rng.choice([9, 50, 190, 700]))
+    m = int(rng.choice([n + 5, 150, 400, 7000]))
+    X, _ = planted(m, n, cond=10 ** rng.uniform(0, 6), seed=seed)
+    Y = targets_of_every_kind(rng, X, k)
+    options = {"intercept": seed % 2 == 0, "ridge": rng.choice([0, 0.01])}
+    if seed % 3 == 0:
+        options["weights"] = rng.uniform(0.1, 3, m)
+    fit = fastlr.fit(np.asarray(X, order=rng.choice(["C", "F"])), Y, **options)
+    for t in rng.choice(k, 9, replace=False):
+        alone = fastlr.fit(X, Y[:, t], **options)
+        spread = Y[:, t].std() if options["intercept"] else np.sqrt(np.mean(Y[:, t] ** 2))
+        size = max(abs(alone.coef * X.std(axis=0)).max(), spread)
+        assert abs((fit.coef[:, t] - alone.coef) * X.std(axis=0)).max() <= 2e-12 * size
+        assert_allclose(fit.rss[t], alone.rss, rtol=2e-9, atol=1e-27 * (Y[:, t] ** 2).sum())

@@ -4,7 +4,7 @@ cdef class Solution:
     cdef flr_solution c
     cdef bytes memory
     cdef Solution sibling  # which holds the factor, if this does not
-    cdef object borrowed, relations  # theta, if that is not in the memory; and what follows from it
+    cdef object borrowed, relations  # the room of the targets, if not the memory; what follows from it
     cdef readonly object schema
 
     def __init__(self, schema, dict state):

@@ -51,15 +51,15 @@ def plan(Design design not None, double ridge, bint lean):
 
 
 cdef object fit(Design design, ridge, bint lean, bint coefficients_only):
-    cdef ptrdiff_t targets = design.c.model.targets, length = design.c.model.terms + 1
+    cdef ptrdiff_t targets = design.c.model.targets
     cdef double single = 0 if type(ridge) is ndarray else ridge
     cdef flr_request request = request_for(&single, 1, lean)
     request.coefficients_only = coefficients_only
     if type(ridge) is ndarray:
         request.ridges, request.by_target = doubles(ridge, targets), True
-    theta = empty(targets * length) if targets > 1 else None
-    if theta is not None:
-        request.theta = doubles(theta, targets * length)
+    room = empty(flr_room(&design.c.model)) if targets > 1 else None
+    if room is not None:
+        request.room = all_doubles(room)
     cdef flr_solution found
     cdef Solution solution
     cdef Call call
@@ -69,24 +69,24 @@ cdef object fit(Design design, ridge, bint lean, bint coefficients_only):
             call.status = flr_fit(&call.context, &design.c, &request, &found)
         check(&call, design)
         if coefficients_only:
-            return coefficients_of(&found, theta, design)
+            return coefficients_of(&found, room, design)
         solution = keep_solution(&found, design.schema, None)
     finally:
         flr_close(&call.context)
     if not found.relations:
-        theta.flags.writeable = False
-        solution.borrowed = theta
+        room.flags.writeable = False
+        solution.borrowed = room
     return solution
 
 
-cdef object coefficients_of(const flr_solution *found, theta, Design design):
+cdef object coefficients_of(const flr_solution *found, room, Design design):
     cdef ptrdiff_t targets = found.model.targets, terms = found.model.terms
     if not found.finite:
         warn_of_overflow(found.theta, targets, terms + 1, design.schema)
     if design.single_target:
         return copy_doubles(found.theta + 1, terms)
-    if found.relations:
-        theta = copy_doubles(found.theta, targets * (terms + 1))
+    cdef ptrdiff_t count = targets * (terms + 1)
+    theta = copy_doubles(found.theta, count) if found.relations else room[:count]
     return theta.reshape(targets, terms + 1)[:, 1:].T
 
 

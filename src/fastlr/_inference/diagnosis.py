@@ -73,9 +73,9 @@ def _diagnose(solution: Solution, absorbed: bool) -> str:
     """The text of the RankWarning for a solution of short rank or high condition."""
     rank, rows, terms, intercept = solution.rank, solution.rows, solution.terms, solution.intercept
     if rank == terms:
-        schema = solution.schema
-        shares = abs(solution.weakest)
-        names = [schema.term_name(j) for j in np.flatnonzero(shares > shares.max() / 10).tolist()]
+        shares = solution.weakest.tolist()
+        least = max(map(abs, shares)) / 10
+        names = [solution.schema.term_name(j) for j in range(terms) if abs(shares[j]) > least]
         return (
             f"{listing(names)} are nearly dependent (condition number {solution.condition:.1e}), "
             f"so small changes in the data move their coefficients a lot. The fit is accurate for "
