@@ -347,6 +347,8 @@ enum {
     FLR_FEW_LEVELS = 32,
     /* The nodes of a group take as long to come from memory as so many groups take to add up. */
     FLR_GROUPS_AHEAD = 24,
+    /* A pass sums so many columns over the levels, where their sums stay in the cache. */
+    FLR_PROJECTED_TOGETHER = 32,
     /* After so many steps their rate tells how many more the diagonal would need. */
     FLR_TRIAL_STEPS = 5,
     /* Factoring a Laplacian, and the steps that follow, take as long as this many. */
@@ -367,6 +369,9 @@ enum {
 
 /* A round that moves a column by no more than this leaves an error near its rounding. */
 #define FLR_SETTLED_PROJECTION 1e-6
+
+/* Means whose rounding is bounded by this share of what they leave need no second round. */
+#define FLR_MEAN_TOLERANCE 1e-12
 
 /* Past this ratio of a column's parts to what is left of it, a float64 round cannot be the last. */
 #define FLR_MOST_PLAIN_CANCELLATION 1e3

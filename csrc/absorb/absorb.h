@@ -126,7 +126,8 @@ typedef struct {
     flr_eliminated eliminated;
     double *weights;     /* per row, in the basis and with the singletons; NULL for ones */
     double *norms;       /* per column of Z, before anything is taken from it */
-    double *sums;        /* scratch */
+    ptrdiff_t batch;     /* columns that are summed in one pass */
+    double *sums;        /* scratch for those */
     double cancellation; /* the most by which a float64 column's parts outweigh it */
     double heaviest;     /* of the weights */
 } flr_projection;

@@ -70,7 +70,7 @@ flr_status flr_eliminate_largest(flr_context *context, const flr_effects *effect
                          others,
                          FLR_ZEROS(context, ptrdiff_t, groups + 2),
                          FLR_TAKE(context, int32_t, rows *others),
-                         weights ? FLR_TAKE(context, double, rows) : NULL,
+                         weights && others ? FLR_TAKE(context, double, rows) : NULL,
                          FLR_ZEROS(context, double, groups + nodes),
                          FLR_ZEROS(context, double, nodes),
                          .moves = FLR_ZEROS(context, bool, groups),
@@ -78,12 +78,15 @@ flr_status flr_eliminate_largest(flr_context *context, const flr_effects *effect
                          .part_sums = FLR_TAKE(context, flr_quad, parts.count * (nodes + FLR_GAP)),
                          .vectors = FLR_TAKE(context, flr_quad, 5 * nodes)};
     FLR_TRY(context->status);
-    sort_rows(self, weights);
     double *totals = self->level_weights + effects->starts[largest];
+    const int32_t *codes = flr_codes_of(effects, largest);
+    for (ptrdiff_t r = 0; r < rows; r++)
+        totals[codes[r]] += weights ? weights[r] : 1;
+    if (!others) /* and so no rows to walk */
+        return FLR_OK;
+    sort_rows(self, weights);
     for (ptrdiff_t g = 0; g < groups; g++) {
         ptrdiff_t first = self->starts[g], end = self->starts[g + 1];
-        for (ptrdiff_t r = first; r < end; r++)
-            totals[g] += weights ? self->weights[r] : 1;
         for (ptrdiff_t i = (first + 1) * others; i < end * others && !self->moves[g]; i++)
             self->moves[g] = self->neighbours[i] != self->neighbours[i - others];
     }
@@ -133,7 +136,7 @@ FLR_INLINE void spread_groups(spread_job job, flr_range groups, ptrdiff_t others
             for (int c = 0; c < FLR_QUAD; c++)
                 mean.of[c] -= weighted ? own.of[c] * self.weights[r] : own.of[c];
         }
-        double inverse = rows.begin < rows.end ? 1 / self.level_weights[first + g] : 0;
+        double weight = self.level_weights[first + g], inverse = weight == 0 ? 0 : 1 / weight;
         for (int c = 0; c < FLR_QUAD; c++)
             mean.of[c] *= inverse;
         for (int c = 0; job.means && c < FLR_QUAD; c++)

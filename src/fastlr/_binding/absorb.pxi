@@ -9,7 +9,7 @@ cdef class Absorber:
     def __init__(self, Design design not None, codes, sizes):
         cdef ptrdiff_t count = len(sizes), rows = design.c.rows
         cdef ptrdiff_t columns = design.c.model.terms + design.c.model.targets
-        starts = np.cumsum([0, *sizes], dtype=np.int64)
+        starts = np.array([0, *sizes], np.int64).cumsum()
         halves, states = np.zeros((2, columns * starts[-1])), np.zeros(columns, np.uint8)
         self.design, self.owners = design, (starts, codes, halves, states)
         self.alone, self.singletons = np.zeros(rows, np.bool_), np.zeros(count, np.int64)

@@ -81,11 +81,14 @@ def view_numbers(column: Any) -> NDArray[Any] | None:
 def read_labels(column: Any, place: str) -> Cells:
     """As `read_cells`, but decimals and huge integers stay distinct where float64 would round."""
     cells = read_cells(column, place)
-    own_type = str(getattr(column, "dtype", getattr(column, "type", ""))).lower()
-    if isinstance(cells, Coded) or "float" in own_type or "double" in own_type:
+    if isinstance(cells, Coded):
         return cells
     rounded = [piece.values for piece in cells.pieces if piece.values.dtype.kind == "f"]
-    if not any((abs(values) >= 2**53).any() for values in rounded):
+    if not rounded:
+        return cells
+    own_type = str(getattr(column, "dtype", getattr(column, "type", ""))).lower()
+    exact = "float" in own_type or "double" in own_type
+    if exact or not any((abs(values) >= 2**53).any() for values in rounded):
         return cells
     return _from_objects(_as_list(column))
 

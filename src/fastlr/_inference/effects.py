@@ -22,8 +22,8 @@ def rank_of_effects(components: NDArray[np.int64]) -> int:
     Each effect repeats a constant of another on every set of levels that they connect. The tree of
     pairs that finds the most such repeats does not depend on the order of the effects.
     """
-    if not len(components):
-        return 1
+    if len(components) < 2:
+        return max(int(components.sum()), 1)
     rank, links, waiting = np.trace(components), components[0], np.arange(len(components)) > 0
     while waiting.any():
         joined = np.where(waiting, links, -1).argmax()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import accumulate, pairwise
+
 import numpy as np
 
 from fastlr._data.labels import Labels, ways_of
@@ -36,9 +38,9 @@ def fit_absorbed(design: Design, spec: Spec, ridge: float | Floats) -> Fit:
         )
     rank = rank_of_effects(absorber.components)
     solution, values, r2 = absorber.fit(ridge, rank, count_dropped(design))
-    warn_of_rank(solution, np.min(ridge), absorbed=True)
+    warn_of_rank(solution, spec.ridge if spec.ridges is None else spec.ridges.min(), absorbed=True)
     robust = None if spec.cov == "classic" else estimate_robust(design, solution, spec, absorber)
-    parts = np.split(values, np.cumsum(sizes)[:-1], axis=1)
+    parts = [values[:, first:end] for first, end in pairwise(accumulate(sizes, initial=0))]
     effects = tuple(map(_effect, _names(ways), ways, parts, absorber.singletons.tolist()))
     return Fit(
         solution,
@@ -57,5 +59,6 @@ def _names(ways: list[Labels]) -> list[str]:
 
 def _effect(name: str, labels: Labels, values: Floats, singletons: int) -> AbsorbedEffect:
     """Without the levels that are only in absent rows."""
-    held = ~np.isnan(values[0])
+    absent = np.isnan(values[0])
+    held = ~absent if absent.any() else slice(None)
     return AbsorbedEffect(name, labels.names, labels.keys[held], values[:, held], singletons)
