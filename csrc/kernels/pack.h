@@ -77,21 +77,23 @@ FLR_INLINE void copy_across(bool floats, row_panels from, const double *gains, f
     }
 }
 
+/* A band of rows at a time, while the next is fetched: rows far apart defeat the processor's own. */
 FLR_INLINE void turn_across(bool floats, row_panels from, const double *gains, flr_packed into) {
-    for (ptrdiff_t t = 0; t < into.rows; t += LANES, from.start += from.panel_step) {
-        ptrdiff_t left = into.rows - t;
-        vec gain = vec_load_first(false, gains + t, left), square[LANES];
-        vec scale = vec_load_first(false, from.scale + t, left) * gain;
-        vec centre = -vec_load_first(false, from.centre + t, left) * gain;
-        double *cells = into.cells.hi + t * LANES;
-        for (ptrdiff_t r = 0; r < into.columns; r += LANES, cells += into.panel_step) {
-            const char *row = from.start + r * from.row_step;
+    for (ptrdiff_t r = 0; r < into.columns; r += LANES, into.cells.hi += into.panel_step) {
+        const char *first = from.start + r * from.row_step;
+        for (ptrdiff_t t = 0; t < into.rows; t += LANES, first += from.panel_step) {
+            ptrdiff_t left = into.rows - t;
+            vec gain = vec_load_first(false, gains + t, left), square[LANES];
+            vec scale = vec_load_first(false, from.scale + t, left) * gain;
+            vec centre = -vec_load_first(false, from.centre + t, left) * gain;
+            const char *row = first;
             UNROLL for (int i = 0; i < LANES; i++) {
                 square[i] = vec_fma(vec_load_first(floats, row, left), scale, centre);
+                prefetch_near(row, LANES * from.row_step);
                 row = step_on(row, r + i + 1 < into.columns ? from.row_step : 0);
             }
             vec_transpose(square);
-            UNROLL for (int i = 0; i < LANES; i++) vec_store(cells + i * LANES, square[i]);
+            UNROLL for (int i = 0; i < LANES; i++) vec_store(into.cells.hi + (t + i) * LANES, square[i]);
         }
     }
 }
