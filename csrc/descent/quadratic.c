@@ -93,21 +93,30 @@ void flr_scale_features(flr_quadratic *self, flr_feature_scaling scaling) {
     self->scaled = self->leans = true;
 }
 
+/* A penalty's share of the diagonal, less most of the term's mean. The means all lie in one direction. */
+static double share_of_penalty(const flr_quadratic *self, ptrdiff_t c) {
+    double spread = self->columns->spreads[c], penalty = self->penalties[c];
+    double varying = spread > 0 ? fmax(self->columns->deviations[c] / spread, 0.25) : 1;
+    return penalty / (penalty + (1 - penalty) * varying * varying);
+}
+
 /* In the user's units, all directions outside the span of the rows have one eigenvalue, the ridge.
  * Scaling would spread that out, so only the heaviest terms are scaled, down to the rest. */
 void flr_scale_for_few_rows(flr_quadratic *self) {
     enum { OCTAVES = 64 };
     const flr_columns *columns = self->columns;
     ptrdiff_t terms = self->length - 1, counts[OCTAVES] = {0}, octave = 0, heavier = 0;
-    for (ptrdiff_t c = 0; c < terms; c++)
-        counts[flr_min(OCTAVES - 1, flr_max(0, -flr_exponent(self->penalties[c] + DBL_MIN)))]++;
-    /* A penalty's share of the diagonal falls as the term grows heavier. */
+    for (ptrdiff_t c = 0; c < terms; c++) {
+        self->stretch[c] = share_of_penalty(self, c);
+        counts[flr_min(OCTAVES - 1, flr_max(0, -flr_exponent(self->stretch[c] + DBL_MIN)))]++;
+    }
+    /* That share falls as the term grows heavier. */
     for (octave = OCTAVES - 1; octave && heavier < columns->summary.rows / FLR_ROWS_A_HEAVY_TERM;
          octave--)
         heavier += counts[octave];
     double share = flr_power_of_two((int)-octave, OCTAVES);
     for (ptrdiff_t c = 0; c < terms; c++)
-        self->stretch[c] = self->penalties[c] > share ? sqrt(share / self->penalties[c]) : 1;
+        self->stretch[c] = self->penalties[c] > 0 ? sqrt(fmin(self->stretch[c], share) / self->penalties[c]) : 1;
     self->stretch[terms] = 1;
     self->scaled = true;
     self->leans = false;

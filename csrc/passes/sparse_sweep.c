@@ -317,8 +317,10 @@ static flr_status sweep_block(flr_context *context, const sparse_job *job, flr_r
 static flr_status sweep_part(flr_context *context, void *argument, ptrdiff_t part) {
     const sparse_job *job = argument;
     flr_vector sums = dd_tail(job->sums, part * (job->width + 1));
-    dd_clear(sums, job->width + 1);
     const flr_block *block = *job->split.walked;
+    flr_range paired = job->pairs ? flr_variables_of(block) : (flr_range){0, 0};
+    dd_clear(sums, paired.begin);
+    dd_clear(dd_tail(sums, paired.end), job->width + 1 - paired.end);
     column_pair *pairs = job->pairs ? job->pairs + context->worker * (job->width + FLR_GAP) : NULL;
     for (ptrdiff_t c = 0; pairs && c < block->variables; c++)
         pairs[c] = (column_pair){job->factors[block->first_variable + c], 0};
