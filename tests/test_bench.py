@@ -121,22 +121,22 @@ def test_missing_failing_and_wrong_peers_are_shown_as_such():
     absent = peer("absent", lambda p: __import__("no_such_peer"))
     broken = peer("broken", lambda p: lambda: 1 / 0)
     sloppy = peer("sloppy", lambda p: lambda: p.solution(False) * 1.001)
-    job = _jobs.Job("{}", (200, 9), (contenders.fit, absent, broken, sloppy), {(absent,): 2})
+    job = _jobs.Job("{}", (200, 9), (contenders.fit, absent, broken, sloppy))
     _, _, _, *rows = cells(_speed.report(_speed.run_job(job, LIMITS, budget=0)))
-    assert rows[0][-2:] == ["2× faster: not measured", "no_such_peer is not installed"]
+    assert rows[0][-1] == "no_such_peer is not installed"
     assert rows[1][-1] == "failed: ZeroDivisionError: division by zero"
     assert 3 <= float(rows[2][3]) < 3.5
 
 
-def test_a_goal_is_held_against_the_fastest_peer_and_losses_show():
-    job = _jobs.tuned_fit((10, 2), goals={_jobs.FASTEST: 3}, required_share=0.7)
-    times = zip(job.contenders, [2.0, 80.0, 8.0, 9.0, 9.0, 1.0], strict=True)
-    results = {c: _speed.Result(job.name, c.name, seconds) for c, seconds in times}
-    _speed.compare(job, results, limit=1.5)
-    rows = {row[1]: row[2:] for row in cells(_speed.report(list(results.values())))}
-    assert rows["fastlr"] == ["2 s", "at 75% of the limit", "70%: met"]
-    assert rows["normal equation"] == ["8 s", "4× faster", ""]
-    assert rows["scikit-learn-intelex"] == ["1 s", "2× slower", "3× faster: **missed**"]
+def test_wins_and_losses_show():
+    times = {"fastlr": 2.0, "slow": 8.0, "quick": 1.0}
+    results = [_speed.Result("job", name, seconds) for name, seconds in times.items()]
+    _speed.compare(results, limit=1.5)
+    assert [row[2:] for row in cells(_speed.report(results))[2:]] == [
+        ["2 s", "at 75% of the limit"],
+        ["8 s", "4× faster"],
+        ["1 s", "2× slower"],
+    ]
 
 
 def test_the_limit_is_the_longer_of_reading_and_arithmetic():

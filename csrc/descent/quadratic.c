@@ -93,7 +93,8 @@ void flr_scale_features(flr_quadratic *self, flr_feature_scaling scaling) {
     self->scaled = self->leans = true;
 }
 
-/* A penalty's share of the diagonal, less most of the term's mean. The means all lie in one direction. */
+/* A penalty's share of the diagonal, less most of the term's mean. The means all lie in one
+ * direction. */
 static double share_of_penalty(const flr_quadratic *self, ptrdiff_t c) {
     double spread = self->columns->spreads[c], penalty = self->penalties[c];
     double varying = spread > 0 ? fmax(self->columns->deviations[c] / spread, 0.25) : 1;
@@ -116,7 +117,8 @@ void flr_scale_for_few_rows(flr_quadratic *self) {
         heavier += counts[octave];
     double share = flr_power_of_two((int)-octave, OCTAVES);
     for (ptrdiff_t c = 0; c < terms; c++)
-        self->stretch[c] = self->penalties[c] > 0 ? sqrt(fmin(self->stretch[c], share) / self->penalties[c]) : 1;
+        self->stretch[c] =
+            self->penalties[c] > 0 ? sqrt(fmin(self->stretch[c], share) / self->penalties[c]) : 1;
     self->stretch[terms] = 1;
     self->scaled = true;
     self->leans = false;

@@ -77,7 +77,8 @@ FLR_INLINE void copy_across(bool floats, row_panels from, const double *gains, f
     }
 }
 
-/* A band of rows at a time, while the next is fetched: rows far apart defeat the processor's own. */
+/* A band of rows at a time, while the next is fetched: rows far apart defeat the processor's own.
+ */
 FLR_INLINE void turn_across(bool floats, row_panels from, const double *gains, flr_packed into) {
     for (ptrdiff_t r = 0; r < into.columns; r += LANES, into.cells.hi += into.panel_step) {
         const char *first = from.start + r * from.row_step;
@@ -93,7 +94,8 @@ FLR_INLINE void turn_across(bool floats, row_panels from, const double *gains, f
                 row = step_on(row, r + i + 1 < into.columns ? from.row_step : 0);
             }
             vec_transpose(square);
-            UNROLL for (int i = 0; i < LANES; i++) vec_store(into.cells.hi + (t + i) * LANES, square[i]);
+            UNROLL for (int i = 0; i < LANES; i++)
+                vec_store(into.cells.hi + (t + i) * LANES, square[i]);
         }
     }
 }

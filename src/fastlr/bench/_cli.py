@@ -31,6 +31,7 @@ PEERS = [
     "polars-ols",
     "numba",
     "skglm",
+    "pyfixest",
 ]
 
 
@@ -45,14 +46,20 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     add_mode("--accuracy", action="store_true", help="correct digits against condition number")
     add_mode("--sweep", action="store_true", help="look for cliffs across shapes and layouts")
     add_mode("--survey", action="store_true", help="random problems against hand-written solvers")
-    add("--seed", type=int, metavar="N", help="which problems --survey draws (default: 0)")
+    add(
+        "--seed",
+        type=int,
+        nargs="+",
+        metavar="N",
+        help="which problems --survey draws (default: 0)",
+    )
     add("--avx2", action="store_true", help="hold fastlr and OpenBLAS (but not intelex) to AVX2")
     add("--json", type=Path, metavar="FILE", help="save the results")
     add("--chart", type=Path, metavar="FILE", help="save a chart, as .svg or .png")
     options = parser.parse_args(arguments)
 
-    if options.seed is not None and (options.seed < 0 or not options.survey):
-        parser.error("--seed takes a number from 0 up, and needs --survey")
+    if options.seed and (min(options.seed) < 0 or not options.survey):
+        parser.error("--seed takes numbers from 0 up, and needs --survey")
     if options.survey and not util.find_spec("scipy"):
         parser.error("--survey needs SciPy for its peers: pip install scipy")
     try:
@@ -112,7 +119,7 @@ def main(options: argparse.Namespace) -> int:
     elif options.sweep:
         run, report, draw = _sweep.run(full=options.full), _sweep.report, _charts.sweep
     elif options.survey:
-        run, report, draw = _survey.run(options.seed or 0), _survey.report, _charts.survey
+        run, report, draw = _survey.run(options.seed or [0]), _survey.report, _charts.survey
     else:
         limits = machine["bytes_per_second"], machine["flops_per_second"]
         run = _speed.run(options.jobs, limits, budget=1.0 if options.full or options.only else 0.25)

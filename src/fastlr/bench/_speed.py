@@ -1,4 +1,4 @@
-"""Run jobs, and set each time beside its digits and its goal."""
+"""Run jobs, and set each time beside its digits."""
 
 import re
 import warnings
@@ -22,8 +22,6 @@ class Result:
     digits: float | None = None
     speedup: float | None = None  # fastlr's, over this contender
     share_of_limit: float | None = None
-    required: str = ""
-    met: bool | None = None
     note: str = ""
 
 
@@ -67,26 +65,16 @@ def least_seconds(problem: Problem, limits: Limits) -> float:
     return float(max(size / limits[0], (m * n**2 + n**3 / 3) / limits[1]))
 
 
-def compare(job: Job, results: dict[Contender, Result], limit: float | None) -> None:
-    """Fill in the ratios and the verdicts. A goal stands beside the fastest peer that it names."""
-    ours, *peers = results.values()
+def compare(results: list[Result], limit: float | None) -> None:
+    """Fill in the ratios."""
+    ours, *peers = results
     if ours.seconds is None:
         return
     for peer in peers:
         if peer.seconds is not None:
             peer.speedup = peer.seconds / ours.seconds
-    for rivals, speedup in job.goals.items():
-        fastest = min((results[rival] for rival in rivals), key=lambda r: r.speedup or float("inf"))
-        fastest.required = ratio(speedup) + (" at worst" if speedup < 1 else "")
-        fastest.met = fastest.speedup >= speedup if fastest.speedup else None
     if limit is not None:
         ours.share_of_limit = limit / ours.seconds
-        if job.required_share:
-            ours.required = f"{job.required_share:.0%}"
-            ours.met = ours.share_of_limit >= job.required_share
-    if job.required_seconds:
-        ours.required = f"under {job.required_seconds * 1e3:g} ms"
-        ours.met = ours.seconds < job.required_seconds
 
 
 def run_job(job: Job, limits: Limits, budget: float, place: str = "") -> list[Result]:
@@ -95,13 +83,13 @@ def run_job(job: Job, limits: Limits, budget: float, place: str = "") -> list[Re
         problem = job.make(*job.shape)
     except (ImportError, MemoryError) as error:
         return [Result(job.name, each.name, note=explain(error)) for each in job.contenders]
-    results = {}
+    results = []
     for contender in job.contenders:
         progress(f"{place}{job.name}: {contender.name}")
-        results[contender] = measure(job, contender, problem, budget)
-        problem.digits_to_match = results[job.contenders[0]].digits or problem.digits_to_match
-    compare(job, results, least_seconds(problem, limits) if job.has_limit else None)
-    return list(results.values())
+        results.append(measure(job, contender, problem, budget))
+        problem.digits_to_match = results[0].digits or problem.digits_to_match
+    compare(results, least_seconds(problem, limits) if job.has_limit else None)
+    return results
 
 
 def run(jobs: list[Job], limits: Limits, budget: float) -> Iterator[Result]:
@@ -110,7 +98,6 @@ def run(jobs: list[Job], limits: Limits, budget: float) -> Iterator[Result]:
 
 
 def report(results: list[Result]) -> str:
-    verdicts = {True: ": met", False: ": **missed**", None: ": not measured"}
     rows = []
     for i, r in enumerate(results):
         share = f"at {r.share_of_limit:.0%} of the limit" if r.share_of_limit else ""
@@ -121,15 +108,12 @@ def report(results: list[Result]) -> str:
                 "" if r.seconds is None else duration(r.seconds),
                 "" if r.digits is None else f"{r.digits:.1f}",
                 ratio(r.speedup) if r.speedup else share,
-                r.required and r.required + verdicts[r.met],
                 r.note,
             ]
         )
-    header = ["Job", "Contender", "Time", "Digits", "fastlr is", "Goal", "Note"]
-    goals = [r.met for r in results if r.required]
+    header = ["Job", "Contender", "Time", "Digits", "fastlr is", "Note"]
     return (
         f"{markdown(header, rows, right={2, 3})}\n\n"
-        f"Goals: {goals.count(True)} met, {goals.count(False)} missed. "
         "Digits are correct digits, counted up to 15.\n"
         "The normal equation is `np.linalg.solve(X.T @ X, X.T @ y)`. "
         "It and the `lstsq` functions fit no intercept."

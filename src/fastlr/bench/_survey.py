@@ -112,11 +112,11 @@ def draws(seed: int) -> list[Draw]:
     ]
 
 
-def run(seed: int) -> Iterator[Case]:
+def run(seeds: list[int]) -> Iterator[Case]:
     import scipy.linalg
     import scipy.sparse.linalg  # noqa: F401 (so that no peer's trial pays for an import)
 
-    chosen = draws(seed)
+    chosen = [draw for seed in seeds for draw in draws(seed)]
     for number, draw in enumerate(chosen, 1):
         progress(f"[{number}/{len(chosen)}] {draw.name}")
         yield measure(draw)
