@@ -85,6 +85,7 @@ const flr_kernels TABLE(FLR_ISA) = {
     .add_multiple = add_multiple,
     .multiply_cells = multiply_cells,
     .sum_data = sum_data,
+    .add_entries = add_entries,
     .rotate = rotate,
     .largest_product = largest_product,
     .combine = combine,

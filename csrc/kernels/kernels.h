@@ -64,6 +64,12 @@ static inline ptrdiff_t flr_pack_scratch(const flr_model *model, ptrdiff_t lanes
     return 2 * rows * (lanes + (model->factors ? 2 * model->features : 0));
 }
 
+/* Of a sparse vector. */
+typedef struct {
+    dd value;
+    ptrdiff_t index;
+} flr_entry;
+
 /* Power iteration on the gram of a Cholesky factor whose rows are scaled to unit norm, and on its
  * inverse. Each has a vector, which starts with unit norm, and gets an estimate of its largest
  * eigenvalue. The second vector ends as the eigenvector. */
@@ -258,6 +264,9 @@ typedef struct flr_kernels {
     void (*add_multiple)(dd factor, flr_vector a, flr_vector b,
                          ptrdiff_t count); /* b += factor a */
     void (*rotate)(dd cosine, dd sine, flr_vector a, flr_vector b, ptrdiff_t count);
+
+    /* b += factor a, for a sparse a and in double-double. */
+    void (*add_entries)(dd factor, const flr_entry *a, ptrdiff_t count, flr_vector b);
 
     /* Cell by cell, all in double-double. */
     void (*multiply_cells)(flr_vector a, flr_vector b, flr_vector products, ptrdiff_t count);

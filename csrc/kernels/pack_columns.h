@@ -217,14 +217,15 @@ FLR_INLINE void turn_rows(bool floats, row_panels from, ptrdiff_t rows, double *
 /* View up to so many columns that lie row by row, if they repay a transpose. Returns their count.
  */
 static ptrdiff_t view_rows(const flr_packer *packer, ptrdiff_t row, ptrdiff_t rows,
-                           ptrdiff_t column, ptrdiff_t columns, column_view views[LANES]) {
+                           ptrdiff_t column, ptrdiff_t columns, double *scratch,
+                           column_view *views) {
     row_panels from = find_rows(packer, row, rows, column, columns);
     if (2 * from.columns < LANES || from.columns < 2 || rows < LANES)
         return 0;
-    WITH_FLAG(from.floats, turn_rows, from, rows, packer->scratch);
+    WITH_FLAG(from.floats, turn_rows, from, rows, scratch);
     for (ptrdiff_t c = 0; c < from.columns; c++)
-        views[c] = (column_view){packer->scratch + 2 * c * padded_rows(rows), NULL, from.scale[c],
-                                 from.centre[c]};
+        views[c] =
+            (column_view){scratch + 2 * c * padded_rows(rows), NULL, from.scale[c], from.centre[c]};
     return from.columns;
 }
 
@@ -234,11 +235,16 @@ static bool view_panel(const flr_packer *packer, ptrdiff_t row, ptrdiff_t rows, 
     bool remainders = false;
     row_panels leading = find_columns(packer, row, rows, column, flr_min(columns, LANES));
     view_columns(packer, &leading, 0, leading.columns, rows, views);
-    ptrdiff_t c = leading.columns
-                      ? leading.columns
-                      : view_rows(packer, row, rows, column, flr_min(columns, LANES), views);
-    for (; c < LANES; c++) {
+    for (ptrdiff_t c = leading.columns; c < LANES; c++) {
         double *scratch = packer->scratch + 2 * c * padded_rows(rows);
+        bool starts_array = c < columns && (!c || column + c == packer->design->model.terms);
+        ptrdiff_t turned = starts_array ? view_rows(packer, row, rows, column + c,
+                                                    flr_min(columns, LANES) - c, scratch, views + c)
+                                        : 0;
+        if (turned) {
+            c += turned - 1;
+            continue;
+        }
         views[c] = c < columns ? view_column(packer, column + c, row, rows, precise, scratch)
                                : (column_view){ZEROS, NULL, 0, 0};
         remainders |= views[c].remainders != NULL;

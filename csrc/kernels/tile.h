@@ -176,6 +176,7 @@ static void cross_pair(const flr_packed *a, const flr_packed *b, flr_vector out,
 FLR_INLINE void packing_tile_of(bool floats, int rows, int panels, tile t, row_panels from,
                                 flr_prefetch *shared) {
     vec sums[LANES][TILE_PANELS], centres[TILE_PANELS];
+    int size = floats ? 4 : 8;
     UNROLL for (int p = 0; p < panels; p++) {
         centres[p] = vec_load(from.centre + p * LANES);
         UNROLL for (int i = 0; i < rows; i++) sums[i][p] = (vec){0};
@@ -186,7 +187,9 @@ FLR_INLINE void packing_tile_of(bool floats, int rows, int panels, tile t, row_p
             prefetch_step(&prefetch);
         vec right[TILE_PANELS];
         UNROLL for (int p = 0; p < panels; p++) {
-            right[p] = vec_load_as(floats, from.start + p * LANES * (floats ? 4 : 8)) - centres[p];
+            if (p * LANES * size % 64 == 0) /* two tiles on */
+                prefetch_near(from.start, (2 * TILE_PANELS + p) * LANES * size);
+            right[p] = vec_load_as(floats, from.start + p * LANES * size) - centres[p];
             sums[rows - 1][p] = vec_accumulate(right[p], right[p], sums[rows - 1][p]);
         }
         UNROLL for (int p = 0; p < panels; p++) {

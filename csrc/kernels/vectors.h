@@ -84,6 +84,14 @@ static void add_multiple(dd factor, flr_vector a, flr_vector b, ptrdiff_t count)
         dd_set(b, i, dd_mul_add(factor, dd_get(a, i), dd_get(b, i)));
 }
 
+static void add_entries(dd factor, const flr_entry *a, ptrdiff_t count, flr_vector b) {
+    for (const flr_entry *end = a + count; a < end; a++) {
+        dd sum = dd_mul_add(factor, a->value, (dd){b.hi[a->index], b.lo[a->index]});
+        b.hi[a->index] = sum.hi;
+        b.lo[a->index] = sum.lo;
+    }
+}
+
 static void multiply_cells(flr_vector a, flr_vector b, flr_vector products, ptrdiff_t count) {
     ptrdiff_t i = 0;
     for (; i + LANES <= count; i += LANES)

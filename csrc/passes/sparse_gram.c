@@ -6,12 +6,7 @@
  * order of the lines, whatever the count of tasks. */
 #include "passes.h"
 
-typedef struct {
-    dd value;
-    ptrdiff_t index;
-} entry;
-
-enum { SLAB_ENTRIES = FLR_SLAB_BYTES / sizeof(entry), SLAB_LINES = SLAB_ENTRIES / 4 };
+enum { SLAB_ENTRIES = FLR_SLAB_BYTES / sizeof(flr_entry), SLAB_LINES = SLAB_ENTRIES / 4 };
 
 typedef struct {
     const flr_kernels *kernels;
@@ -21,7 +16,7 @@ typedef struct {
     flr_gram gram;
     ptrdiff_t first_line, lines, tasks;
     ptrdiff_t *ends; /* per line: its count of entries, then where they end */
-    entry *entries;
+    flr_entry *entries;
     flr_vector roots;  /* of the slab's rows */
     ptrdiff_t width;   /* of the packed columns; zero for the gram of the rows */
     flr_vector packed; /* lines x width */
@@ -52,9 +47,9 @@ static void put_entry(void *argument, ptrdiff_t row, ptrdiff_t column, dd value)
     cell = root.hi == 0 ? root : dd_mul(cell, root);
     if (self->gains)
         self->entries[self->ends[column - self->first_line]++] =
-            (entry){dd_scale(cell, self->gains[column]), row};
+            (flr_entry){dd_scale(cell, self->gains[column]), row};
     else
-        self->entries[self->ends[row]++] = (entry){cell, column};
+        self->entries[self->ends[row]++] = (flr_entry){cell, column};
 }
 
 FLR_INLINE void visit_slab(slab *self, flr_visitor *visit) {
@@ -90,14 +85,13 @@ static void add_outer_products(void *argument, ptrdiff_t task, int worker) {
     (void)worker;
     const slab *self = argument;
     for (ptrdiff_t line = 0, begin = 0; line < self->lines; begin = self->ends[line++]) {
-        const entry *first = self->entries + begin, *end = self->entries + self->ends[line];
-        for (const entry *a = first; a < end; a++) {
+        const flr_entry *first = self->entries + begin, *end = self->entries + self->ends[line];
+        for (const flr_entry *a = first; a < end; a++) {
             /* Neighbours stay together, because their rows of `mixed` share cache lines. */
             if ((uint32_t)(a->index / FLR_ROW_GROUP) % (uint32_t)self->tasks != task)
                 continue;
             flr_vector row = dd_tail(self->gram.cells, a->index * self->gram.step);
-            for (const entry *b = first; b <= a; b++)
-                dd_add_to(row, b->index, dd_mul(a->value, b->value));
+            self->kernels->add_entries(a->value, first, a + 1 - first, row);
             if (self->width)
                 self->kernels->add_multiple(a->value, dd_tail(self->packed, line * self->width),
                                             dd_tail(self->mixed, a->index * self->width),
@@ -114,7 +108,7 @@ static flr_status add_slabs(flr_context *context, slab *self) {
     double stored = self->split->entries_a_row * (double)design->rows;
     ptrdiff_t room = flr_max(self->gram.size, (ptrdiff_t)fmin(stored + 1, SLAB_ENTRIES));
     self->ends = FLR_TAKE(context, ptrdiff_t, most_lines);
-    self->entries = FLR_TAKE(context, entry, room);
+    self->entries = FLR_TAKE(context, flr_entry, room);
     self->roots = flr_take_vector(context, self->gains ? design->rows : most_lines, true);
     self->packed = flr_take_vector(context, most_lines * self->width, true);
     flr_reader *reader = flr_open_readers(context, &self->split->packed, &self->split->basis, 1,

@@ -11,7 +11,7 @@
 typedef struct {
     const flr_factorization *factorization;
     flr_slabs slabs;
-    flr_banded whitening; /* W over the terms and the one, then a row that picks the one */
+    flr_banded whitening; /* W over the terms and the one, then any row that picks the one */
     flr_matrix explained; /* if mapped: A' Z times each relation */
 } source;
 
@@ -31,7 +31,7 @@ static flr_status invert(flr_projector *self, source *from, const flr_triangle *
     flr_context *context = self->context;
     const flr_factorization *factorization = from->factorization;
     ptrdiff_t size = self->size = triangle->rank, terms = self->design->model.terms;
-    flr_matrix whitening = flr_zero_matrix(context, size + 1, terms + 1);
+    flr_matrix whitening = flr_zero_matrix(context, size + !self->spares_last, terms + 1);
     flr_mark mark = flr_set_mark(context);
     flr_matrix inverse = flr_zero_matrix(context, size, size);
     FLR_TRY(context->status);
@@ -39,7 +39,8 @@ static flr_status invert(flr_projector *self, source *from, const flr_triangle *
     for (ptrdiff_t i = 0; i < size; i++)
         for (ptrdiff_t k = 0; k <= i; k++)
             flr_row(&whitening, i)[flr_min(triangle->order[k], terms)] = flr_row(&inverse, i)[k];
-    flr_row(&whitening, size)[terms] = 1 / factorization->system.norms[one_of(factorization)];
+    if (!self->spares_last)
+        flr_row(&whitening, size)[terms] = 1 / factorization->system.norms[one_of(factorization)];
     flr_release(context, mark);
     return flr_find_bands(context, whitening, &from->whitening);
 }
@@ -238,6 +239,7 @@ static flr_status choose_columns(flr_projector *self, source *from,
     self->rules.target_noise = 3 * FLR_FLOAT64_NOISE * pile_up;
     if (!whitens) {
         self->whiten = from->whitening.matrix;
+        self->slabs->columns -= self->spares_last && !moments->model.intercept;
         self->rules.errors =
             (flr_error_model){gain, noise * gain * sqrt(conditioning->inflation), 0, 0};
         self->rules.square_noise = noise * conditioning->inflation;
@@ -291,6 +293,7 @@ flr_status flr_start_column_projector(const flr_factorization *factorization, fl
     self->rules.penalized = shrinks || penalizes;
     self->rules.interpolates = !shrinks && flr_is_saturated(factorization, self->ridge);
     self->slabs = &from->slabs;
+    self->spares_last = !shrinks && (moments->model.intercept || !factorization->constant);
     FLR_TRY(invert(self, from, solver->triangle));
     FLR_TRY(find_widths(self, moments));
     FLR_TRY(mapped ? map_by_solving(self, from) : map_directly(self, from));

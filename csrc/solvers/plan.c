@@ -7,8 +7,10 @@ static double steps_in_direct(const flr_design *design) {
     double rows = (double)design->rows, terms = (double)design->model.terms;
     double size = fmin(rows, terms), cells = flr_cell_count(design);
     bool walked = flr_walked_kinds(design);
-    double pairs =
-        fmin(cells * cells / fmax(rows, terms) * (walked ? 12 : 1), size * rows * terms / 32);
+    /* Counts follow Zipf's law, so two rows have about a twelfth of their columns in common. */
+    double shared = walked && rows < terms ? cells * rows / 2 : 0;
+    double pairs = fmin(fmax(cells * cells / fmax(rows, terms) * (walked ? 12 : 1), shared),
+                        size * rows * terms / 32);
     double step = cells * (walked ? 6 : 0.5) + 10 * (rows + terms) + 5000;
     return (size * size * (20 + size / 48) + pairs) / step / (double)design->model.targets;
 }

@@ -127,24 +127,29 @@ static void read_strip(const projection *job, int worker, const flr_target_sums 
         (flr_matrix){flr_row(&sums, padded + 1), job->whiten.matrix.rows, s->count, FLR_STRIP};
     s->outputs =
         (flr_matrix){flr_row(&s->whitened, s->whitened.rows), self->map.rows, s->count, FLR_STRIP};
-    if (!job->whiten.bands)
-        s->whitened.cells = sums.cells;
     double *squares = flr_row(&sums, self->slabs ? length : padded);
-    s->facts.squares = squares;
-    s->facts.along = flr_row(&s->whitened, s->whitened.rows - 1);
-    s->sums = flr_view_matrix(kernels, &sums);
-    if (self->slabs && s->count < FLR_STRIP)
-        flr_fill(sums.cells, sums.rows * FLR_STRIP, 0);
-    if (self->sides) {
-        flr_read_sides(kernels, self->sides, flr_part_of(job->turn, s->first, s->count),
-                       self->slabs->whitening, &sums, job->sums.basis.centre + s->first);
+    if (job->waiting.strips && length <= FLR_FINELY_BANDED) { /* few enough to be read in place */
+        sums = (flr_matrix){summed->cells.hi + first, length + 1, s->count, summed->step};
+        squares = flr_row(&sums, length);
     } else if (self->slabs) {
-        flr_total_sums(kernels, summed, first, &sums);
-    } else {
+        if (s->count < FLR_STRIP)
+            flr_fill(sums.cells, sums.rows * FLR_STRIP, 0);
+        if (self->sides)
+            flr_read_sides(kernels, self->sides, flr_part_of(job->turn, s->first, s->count),
+                           self->slabs->whitening, &sums, job->sums.basis.centre + s->first);
+        else
+            flr_total_sums(kernels, summed, first, &sums);
+    }
+    s->sums = flr_view_matrix(kernels, &sums);
+    if (!self->slabs) {
         flr_packed targets = {{sums.cells, NULL}, length, s->count, padded * kernels->lanes};
         s->sums = flr_view_packed(kernels, &targets);
         flr_copy_targets(&job->readers.each[worker], s->first, &targets, squares);
     }
+    if (!job->whiten.bands)
+        s->whitened = (flr_matrix){sums.cells, length, s->count, sums.step};
+    s->facts.squares = squares;
+    s->facts.along = flr_row(&s->whitened, self->spares_last ? 0 : s->whitened.rows - 1);
     double unit = self->solution->basis.root_scale * self->solution->basis.root_scale;
     for (ptrdiff_t t = 0; (job->ridges || self->ridge > 0) && t < s->count; t++)
         s->facts.ridge[t] = ridge_of(job, s->first + t) * unit;
@@ -176,14 +181,14 @@ static void multiply_strip(const projection *job, strip *s) {
     if (job->whiten.bands)
         flr_multiply_banded(
             kernels, &job->whiten,
-            &(flr_product){.b = s->sums, whitened, .depth = job->sums.rows, s->count});
+            &(flr_product){.b = s->sums, whitened, .depth = job->sums.rows - 1, s->count});
     if (job->spectrum)
         shrink(job, s);
     flr_prefetch room = room_for_theta(job, s);
     flr_multiply_banded(kernels, &job->map,
                         &(flr_product){.b = job->folded ? s->sums : whitened,
                                        outputs,
-                                       .depth = job->map.matrix.columns,
+                                       .depth = job->folded ? job->sums.rows - 1 : s->whitened.rows,
                                        s->count,
                                        .prefetch = &room});
     kernels->fold_squares(flr_view_below(outputs, 1), terms, s->count, self->widths, facts->scaled,
@@ -266,9 +271,9 @@ static void solve_strip(const projection *job, int worker, const flr_target_sums
         kernels->multiply_matrices(
             &(flr_product){flr_transposed(flr_view_matrix(kernels, &self->whiten)),
                            flr_view_matrix(kernels, &s.whitened),
-                           flr_view_rows(kernels, coefficients, job->sums.step),
-                           self->whiten.columns, self->size, s.count, .update = FLR_SET});
-    for (ptrdiff_t i = 0; !job->whiten.bands && i <= self->size; i++)
+                           flr_view_rows(kernels, coefficients, job->sums.step), job->sums.rows - 1,
+                           self->size, s.count, .update = FLR_SET});
+    for (ptrdiff_t i = 0; !job->whiten.bands && i < job->sums.rows - 1; i++)
         for (ptrdiff_t t = 0; t < flr_round_up(s.count, FLR_ROW_GROUP); t++)
             coefficients[i * job->sums.step + t] = i < self->size ? flr_row(&s.whitened, i)[t] : 0;
 }
@@ -366,6 +371,8 @@ static flr_status prepare(projection *job, const flr_gram *gram, ptrdiff_t targe
     /* Through the rows, the outputs give the norm of u, which is then not needed for itself. */
     flr_matrix whiten = self->whiten, map = self->map;
     job->folded = !self->slabs && !job->ridges && targets > FLR_FOLDED_SHARE * map.rows;
+    if (self->spares_last)
+        whiten = (flr_matrix){whiten.cells, self->size, self->slabs->columns, whiten.step};
     if (job->folded) {
         FLR_TRY(flr_product_of(context, &self->map, &whiten, &map));
         whiten = (flr_matrix){flr_row(&whiten, self->size), 1, whiten.columns, whiten.step};

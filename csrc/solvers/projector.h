@@ -24,6 +24,7 @@ struct flr_projector {
     /* u has `size` entries whose squares add up to what the penalized fit explains. A last one is
      * the target's part along the roots of the weights. */
     ptrdiff_t size;
+    bool spares_last;  /* it is of no use or, with an intercept, the same as the first */
     flr_matrix whiten; /* without cells, the identity until it is finished */
     /* Its rows give theta; then a relation, or only its constant unless the model is a polynomial;
      * then any `shortfalls`, whose squares add to the residual's. */
