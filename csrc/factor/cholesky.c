@@ -14,6 +14,7 @@ typedef struct {
     ptrdiff_t side;
     double *upper; /* room for a block */
     double *signs; /* minus ones */
+    flr_range run; /* of the system: columns that follow each other in the gram too */
 } cholesky_job;
 
 static void load_strip(void *argument, ptrdiff_t strip, int worker) {
@@ -24,10 +25,13 @@ static void load_strip(void *argument, ptrdiff_t strip, int worker) {
         double *row = job->work.cells.hi + i * job->work.step;
         ptrdiff_t own = system->columns[i], step = system->gram->step;
         const double *cells = system->gram->cells.hi;
-        for (ptrdiff_t j = 0; j < i; j++) {
+        bool in_run = job->run.begin <= i && i < job->run.end;
+        for (ptrdiff_t j = 0; j < (in_run ? job->run.begin : i); j++) {
             ptrdiff_t other = system->columns[j];
             row[j] = -cells[other < own ? own * step + other : other * step + own];
         }
+        for (ptrdiff_t j = job->run.begin; in_run && j < i; j++)
+            row[j] = -cells[own * (step + 1) + j - i];
         row[i] = -flr_system_cell(system, own, own).hi;
     }
 }
@@ -108,6 +112,10 @@ static void set_suspects_aside(const flr_system *system, flr_triangle *triangle,
 flr_status flr_cholesky(flr_context *context, const flr_system *system, flr_triangle *triangle) {
     ptrdiff_t size = system->size, lanes = context->kernels->lanes;
     cholesky_job job = {.kernels = context->kernels, .system = system};
+    job.run = (flr_range){system->centred, system->centred + 1};
+    while (job.run.end < size &&
+           system->columns[job.run.end] == system->columns[job.run.end - 1] + 1)
+        job.run.end++;
     job.work = flr_zero_gram(context, flr_round_up(size, FLR_ROW_GROUP), FLR_DOUBLE);
     job.work.size = size;
     *triangle = (flr_triangle){

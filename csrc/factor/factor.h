@@ -236,7 +236,8 @@ flr_status flr_reduce_dependencies(const flr_solver *solver, const flr_model *mo
  * large. */
 int flr_heaviest_exponent(double ridge, const flr_basis *basis);
 
-/* The root of the penalty on a coefficient whose column is scaled by 2^exponent. */
+/* The penalty on a coefficient whose column is scaled by 2^exponent, and its root. */
+double flr_penalty_on(double ridge, const flr_basis *basis, int exponent);
 dd flr_penalty_root(double ridge, const flr_basis *basis, int exponent);
 
 /* Correct a term's coefficients in theta for a penalty that was held back at this exponent. */

@@ -22,12 +22,23 @@ int flr_heaviest_exponent(double ridge, const flr_basis *basis) {
     return HEAVIEST - own - flr_exponent(basis->root_scale);
 }
 
-dd flr_penalty_root(double ridge, const flr_basis *basis, int exponent) {
+/* The penalty is the fraction times the square of what this returns. */
+static double unit_of_penalty(double ridge, const flr_basis *basis, int exponent,
+                              double *fraction) {
     int own;
-    double fraction = split_ridge(ridge, &own);
+    *fraction = split_ridge(ridge, &own);
     exponent += own + flr_exponent(basis->root_scale);
-    return dd_scale(dd_sqrt(dd_from(fraction)),
-                    flr_power_of_two((int)flr_max(LIGHTEST, flr_min(exponent, HEAVIEST)), 1000));
+    return flr_power_of_two((int)flr_max(LIGHTEST, flr_min(exponent, HEAVIEST)), 1000);
+}
+
+double flr_penalty_on(double ridge, const flr_basis *basis, int exponent) {
+    double fraction, unit = unit_of_penalty(ridge, basis, exponent, &fraction);
+    return fraction * unit * unit;
+}
+
+dd flr_penalty_root(double ridge, const flr_basis *basis, int exponent) {
+    double fraction, unit = unit_of_penalty(ridge, basis, exponent, &fraction);
+    return dd_scale(dd_sqrt(dd_from(fraction)), unit);
 }
 
 void flr_finish_penalty(flr_solution *solution, double ridge, ptrdiff_t term, int exponent) {
@@ -70,12 +81,13 @@ flr_status flr_penalize(const flr_solver *solver, const flr_model *model, double
                         flr_penalized *self) {
     flr_context *context = solver->context;
     ptrdiff_t width = flr_width(model);
-    flr_vector penalty = flr_take_vector(context, width, true);
+    flr_vector penalty = flr_zero_vector(context, width, true);
     double *norms = FLR_TAKE(context, double, width);
     FLR_TRY(context->status);
     for (ptrdiff_t c = 0; c < width; c++) {
-        dd root = c < model->terms ? term_penalty_root(solver, model, ridge, c) : dd_from(0);
-        dd_set(penalty, c, dd_mul(root, root));
+        if (c < model->terms)
+            penalty.hi[c] =
+                flr_penalty_on(ridge, solver->basis, flr_column_exponent(model, solver->basis, c));
         norms[c] = sqrt(solver->system->norms[c] * solver->system->norms[c] + penalty.hi[c]);
     }
     *self = (flr_penalized){*solver->system, .solver = *solver};

@@ -35,10 +35,11 @@ static term_rounding rounding_of_term(const flr_moments *moments, ptrdiff_t term
         }
         double weight = dd_cell(gram, one, one).hi;
         total.narrow += bound + epsilon * gross;
-        total.typical += flr_typical_rounding(epsilon, 0, gross);
-        total.typical += gain * sqrt(weight) *
-                         flr_typical_rounding(epsilon, dd_cell(gram, one, v).hi / weight + offset,
-                                              sqrt(flr_centred_square(gram, v) / weight));
+        total.typical += gross ? flr_typical_rounding(epsilon, 0, gross) : 0;
+        double mean = dd_cell(gram, one, v).hi / weight;
+        double deviation = sqrt(fmax(0, dd_cell(gram, v, v).hi / weight - mean * mean));
+        total.typical +=
+            gain * sqrt(weight) * flr_typical_rounding(epsilon, mean + offset, deviation);
     }
     return total;
 }

@@ -222,8 +222,7 @@ flr_extremes flr_extremes_of(const flr_rows *self) {
 }
 
 static dd penalty_of(const flr_rows *self, double ridge) {
-    dd root = flr_penalty_root(ridge, &self->basis, self->exponent);
-    return dd_mul(root, root);
+    return dd_from(flr_penalty_on(ridge, &self->basis, self->exponent));
 }
 
 static flr_status factor_with(flr_rows *self, dd penalty) {
