@@ -56,6 +56,34 @@ flr_status flr_orthonormalize(flr_projector *self, flr_gram *gram, bool in_white
  * With `ridges`, one for each target of the design, none may be below the projector's. */
 flr_status flr_project(flr_projector *self, const double *ridges, flr_choice *choice);
 
+/* ---- projected_strips.c ---- */
+
+/* A projector at work on a turn of targets. */
+typedef struct {
+    flr_projector *projector;
+    flr_standards rules;
+    flr_banded whiten, map; /* the first has no bands if u is the sums */
+    bool folded; /* the map acts on the sums, and all that is left of u is its last entry */
+    const double *ridges, *spectrum;
+    double *reaches; /* with those: the most that each entry of u adds to a scaled coefficient */
+
+    flr_choice turn;
+    ptrdiff_t width; /* of a strip */
+    flr_target_sums sums;
+    uint8_t *verdicts;
+    double *roundings, *errors; /* of a residual that needs measuring, and of its fit */
+    flr_matrix scratch;
+    flr_readers readers; /* of the targets, if there are no slabs */
+    flr_strips waiting;  /* the sums, if they are yet to be taken */
+} flr_projection_job;
+
+static inline double flr_ridge_of(const flr_projection_job *job, ptrdiff_t i) {
+    return job->ridges ? job->ridges[flr_chosen(job->turn, i)] : job->projector->ridge;
+}
+
+/* A task on such a job: one strip, or those whose sums are waiting together. */
+flr_task flr_solve_strips;
+
 /* ---- column_projector.c ---- */
 
 /* Fill in all from `slabs` on, if that is possible. With `shrinks`, targets will have ridges of

@@ -144,8 +144,8 @@ class Estimates:
 
         It stands in for X: the sum of squares at any coefficients c exceeds the least by
         ``|R @ (c - coef)|²``, given a fit without ridge. None for a polynomial, after descent or
-        an active set, where a fit with fewer rows than columns went through its rows, and where a
-        ridge spared ill-conditioned columns an accurate factor.
+        an active set, and where a fit with fewer rows than columns went through its rows. With a
+        ridge, only ``solver="normal"`` is sure to give it.
         """
         return self._solution.root() if self._solution.has_root else None
 
