@@ -358,8 +358,9 @@ typedef struct {
     const double *gross_norms; /* per term, if effects were taken out of it: its norm before */
 } flr_request;
 
+/* Theta; the two norms and the constant of each target; and the basis. */
 static inline ptrdiff_t flr_room(const flr_model *model) {
-    return model->targets * (model->terms + 7) + 3 * model->features;
+    return model->targets * (model->terms + 1 + 3) + 3 * (model->features + model->targets);
 }
 
 typedef enum { FLR_BY_COLUMNS, FLR_BY_ROWS, FLR_BY_ITERATION } flr_route;
@@ -501,6 +502,7 @@ typedef enum {
 /* The options of gradient_descent. A rate or a tolerance of zero is none. */
 typedef struct {
     double ridge, learning_rate, tol, cost_tol;
+    const double *ridges; /* if set, one for each target, of which `ridge` is the largest */
     flr_feature_scaling scaling;
     ptrdiff_t max_iter;
     const double *starts; /* like a solution's theta; NULL for zeros */

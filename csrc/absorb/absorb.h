@@ -107,6 +107,7 @@ typedef struct {
     flr_block block;
     flr_design design; /* of degree one, and without the singletons */
     flr_basis basis;   /* which changes only the weights */
+    bool in_units;     /* the design has the user's units, and not those of the source's basis */
 } flr_within;
 
 flr_status flr_start_within(flr_context *context, const flr_design *design, const flr_basis *basis,

@@ -47,6 +47,8 @@ static flr_status solve_moments(flr_context *context, void *argument, flr_precis
 static flr_status solve_targets(flr_context *context, absorbing_job *job, flr_solution *solution) {
     const flr_design *design = job->within.source;
     ptrdiff_t targets = design->model.targets;
+    if (design->model.terms > FLR_LARGEST_SYSTEM)
+        return FLR_TOO_MANY_TERMS;
     ptrdiff_t size = job->request->by_target ? 1 : flr_max(FLR_LEAST_TURN, design->model.terms);
     FLR_TRY(flr_start_solutions(context, &design->model, job->within.source_basis,
                                 &(flr_request){.count = 1}, solution));
@@ -67,6 +69,48 @@ static flr_status solve_targets(flr_context *context, absorbing_job *job, flr_so
             flr_release(context, mark);
         }
     }
+    return FLR_OK;
+}
+
+/* What the effects leave of the rows is dependent, but only to within the projection's error. So
+ * the rows serve only with a ridge that outweighs that. */
+static bool goes_by_rows(const absorbing_job *job) {
+    const flr_design *design = job->within.source;
+    const flr_basis *basis = job->within.source_basis;
+    if (flr_is_polynomial(&design->model) || flr_plan(design, job->request, false) != FLR_BY_ROWS)
+        return false;
+    double least = INFINITY, square = 0;
+    for (ptrdiff_t t = 0; t < (job->request->by_target ? design->model.targets : 1); t++)
+        least = fmin(least, job->request->ridges[t]);
+    for (ptrdiff_t c = 0; c < design->model.terms; c++)
+        square += pow(job->projection.norms[c] / basis->scale[c] / basis->root_scale, 2);
+    return least > DBL_EPSILON * square;
+}
+
+static flr_status solve_by_rows(flr_context *context, absorbing_job *job, flr_solution *solution) {
+    flr_within *within = &job->within;
+    const flr_model *model = &within->source->model;
+    const flr_basis *basis = within->source_basis;
+    ptrdiff_t terms = model->terms;
+    flr_solution own;
+    FLR_TRY(flr_project_columns(&job->projection, FLR_DOUBLE_DOUBLE));
+    within->block.values.type = FLR_LONG_DOUBLE;
+    within->in_units = true;
+    FLR_TRY(flr_solve_by_rows(context, &within->design, true, job->request, &own));
+    FLR_TRY(flr_start_solution(context, model, basis, solution));
+    memcpy(solution->theta, own.theta, (size_t)(model->targets * (terms + 1)) * sizeof(double));
+    for (ptrdiff_t t = 0, v = terms; t < model->targets; t++, v++) {
+        flr_derive_relation(solution, t, 0);
+        double shift =
+            flr_dot(context->kernels, basis->centre, solution->relations + t * (terms + 1), terms);
+        double unit =
+            basis->scale[v] / own.basis.scale[v] * (basis->root_scale / own.basis.root_scale);
+        solution->theta[t * (terms + 1)] = (basis->centre[v] - shift) / basis->scale[v];
+        solution->residual_norm[t] = own.residual_norm[t] * unit;
+        solution->total_norm[t] = own.total_norm[t] * unit;
+    }
+    solution->rank = own.rank;
+    solution->rows = own.rows;
     return FLR_OK;
 }
 
@@ -162,7 +206,7 @@ flr_status flr_fit_absorbed(flr_context *context, const flr_design *design,
     FLR_TRY(flr_start_within(context, design, &basis, effects, &job.within));
     FLR_TRY(flr_start_projection(context, &job.within, &job.projection));
     FLR_TRY(flr_project_columns(&job.projection, FLR_DOUBLE));
-    FLR_TRY(solve_targets(context, &job, solution));
+    FLR_TRY((goes_by_rows(&job) ? solve_by_rows : solve_targets)(context, &job, solution));
     FLR_TRY(find_effects(context, &job.projection, solution, values));
     return find_r_squared(context, &job.within, solution, scores);
 }

@@ -70,6 +70,9 @@ static void compute(const void *source, ptrdiff_t column, ptrdiff_t row, const i
         flr_read_within(source, column, row + (order ? order[done] : done), length,
                         remainders ? highs : out + done, remainders ? out + done : NULL);
     }
+    const flr_within *self = source;
+    for (ptrdiff_t r = 0; self->in_units && r < count; r++)
+        out[r] /= self->source_basis->scale[column];
 }
 
 flr_status flr_start_within(flr_context *context, const flr_design *design, const flr_basis *basis,

@@ -4,14 +4,14 @@
 typedef struct {
     flr_context *context;
     const flr_design *design;
-    const flr_descent_options *options;
-    flr_columns columns, raw; /* the second always has the raw powers */
+    flr_descent_options *options; /* with the ridge of the target at hand */
+    flr_columns columns, raw;     /* the second always has the raw powers */
     bool centred_powers;
     flr_quadratic quadratic;
     flr_run_state run, spare;
     flr_probe probe;
-    bool probed;
-    flr_solution direct; /* unset until it is needed */
+    bool probed, dependent; /* the second at any ridge */
+    flr_solution direct;    /* unset until it is needed */
     flr_descent *descent;
 } descent_job;
 
@@ -19,7 +19,7 @@ static flr_status set_up(descent_job *job, bool centred_powers) {
     flr_context *context = job->context;
     const flr_descent_options *options = job->options;
     job->centred_powers = centred_powers;
-    job->probed = false;
+    job->probed = job->dependent = false;
     FLR_TRY(flr_describe_columns(context, job->design, options->scaling, centred_powers,
                                  options->on_gram, &job->columns));
     job->raw = job->columns;
@@ -97,6 +97,7 @@ static flr_status probe_once(descent_job *job, ptrdiff_t target) {
     job->probed = true;
     ptrdiff_t limit = job->options->least_norm ? job->options->max_iter : FLR_MOST_CONJUGATE_STEPS;
     FLR_TRY(flr_run_probe(&job->spare, &job->quadratic, limit, &job->probe));
+    job->dependent |= job->probe.null_vector != NULL;
     aim_at(job, target);
     return FLR_OK;
 }
@@ -283,6 +284,14 @@ static flr_status descend_target(descent_job *job, ptrdiff_t target) {
     return record_trajectory(job, start, &job->descent->trajectories[target]);
 }
 
+static flr_status change_ridge(descent_job *job, double ridge) {
+    flr_set_ridge(&job->quadratic, job->options->ridge = ridge);
+    job->probed = false;
+    job->probe = (flr_probe){0};
+    job->direct.theta = NULL;
+    return job->options->least_norm ? probe_unless_unique(job) : FLR_OK;
+}
+
 static bool has_constant_term(const flr_columns *columns) {
     bool found = false;
     for (ptrdiff_t c = 0; c < columns->design->model.terms; c++)
@@ -350,7 +359,7 @@ static flr_status finish(descent_job *job) {
     solution->rows = columns->summary.rows;
     solution->dropped = columns->summary.dropped;
 
-    bool dependent = job->probe.null_vector;
+    bool dependent = job->dependent;
     for (ptrdiff_t c = 0; c < model->terms; c++) {
         dependent |= !job->quadratic.gains[c];
         double shift, divisor, centre = flr_is_polynomial(model) ? 0 : job->raw.basis.centre[c];
@@ -368,7 +377,8 @@ flr_status flr_descend(flr_context *context, const flr_design *design,
                        const flr_descent_options *options, flr_descent *descent) {
     const flr_model *model = &design->model;
     flr_design own = *design;
-    descent_job job = {context, &own, options, .descent = descent};
+    flr_descent_options rules = *options;
+    descent_job job = {context, &own, &rules, .descent = descent};
     if (options->verify)
         FLR_TRY(settle_narrow_types(&job, &own));
     /* A ridge and the user's own steps are tied to the raw powers. Centred ones converge sooner. */
@@ -384,7 +394,10 @@ flr_status flr_descend(flr_context *context, const flr_design *design,
                              .means = FLR_TAKE(context, double, model->terms),
                              .scales = FLR_TAKE(context, double, model->terms)};
     FLR_TRY(flr_start_solution(context, model, &job.columns.basis, &descent->solution));
-    for (ptrdiff_t t = 0; t < model->targets; t++)
+    for (ptrdiff_t t = 0; t < model->targets; t++) {
+        if (options->ridges && options->ridges[t] != rules.ridge)
+            FLR_TRY(change_ridge(&job, options->ridges[t]));
         FLR_TRY(descend_target(&job, t));
+    }
     return finish(&job);
 }

@@ -62,6 +62,7 @@ typedef struct {
 
 flr_status flr_start_quadratic(flr_context *context, const flr_columns *columns, double ridge,
                                flr_quadratic *quadratic);
+void flr_set_ridge(flr_quadratic *quadratic, double ridge);
 void flr_aim(flr_quadratic *quadratic, ptrdiff_t aim);
 
 /* Take steps on the features as a scaling has them. */

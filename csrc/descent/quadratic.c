@@ -35,12 +35,20 @@ static void note_curvature(flr_quadratic *self) {
     self->least_penalty = least >= FLR_AMPLE_PENALTY && least > blur * blur ? least : 0;
 }
 
+void flr_set_ridge(flr_quadratic *self, double ridge) {
+    double root =
+        sqrt(ridge) * self->columns->basis.root_scale / sqrt(self->columns->summary.weight);
+    self->penalized = ridge > 0;
+    for (ptrdiff_t c = 0; c < self->length - 1; c++)
+        place_term(self, c, root);
+    note_curvature(self);
+}
+
 flr_status flr_start_quadratic(flr_context *context, const flr_columns *columns, double ridge,
                                flr_quadratic *self) {
     const flr_model *model = &columns->design->model;
     ptrdiff_t length = model->terms + 1;
-    *self = (flr_quadratic){context, columns, length, .penalized = ridge > 0,
-                            .crushed = FLR_ZEROS(context, bool, length)};
+    *self = (flr_quadratic){context, columns, length, .crushed = FLR_ZEROS(context, bool, length)};
     double **arrays[] = {&self->norms,     &self->means,         &self->gains,
                          &self->penalties, &self->blur,          &self->penalty_roots,
                          &self->stretch,   &self->lean,          &self->vector,
@@ -50,13 +58,10 @@ flr_status flr_start_quadratic(flr_context *context, const flr_columns *columns,
     self->design = flr_target_range(columns->design, 0, 1);
     FLR_TRY(flr_basis_of_targets(context, &self->design.model, &columns->basis, 0, &self->basis));
 
-    double root = sqrt(ridge) * columns->basis.root_scale / sqrt(columns->summary.weight);
+    flr_set_ridge(self, ridge);
     bool mild = true; /* centring sums of the gram */
-    for (ptrdiff_t c = 0; c < model->terms; c++) {
-        place_term(self, c, root);
+    for (ptrdiff_t c = 0; c < model->terms; c++)
         mild &= pow(self->means[c] * self->gains[c], 2) < FLR_MOST_CANCELLATION;
-    }
-    note_curvature(self);
     self->norms[model->terms] = self->inverse_norms[model->terms] = 1;
     self->gains[model->terms] = model->intercept;
     self->blur[model->terms] = DATA_SLOPE;

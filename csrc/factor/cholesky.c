@@ -112,7 +112,8 @@ static void set_suspects_aside(const flr_system *system, flr_triangle *triangle,
 flr_status flr_cholesky(flr_context *context, const flr_system *system, flr_triangle *triangle) {
     ptrdiff_t size = system->size, lanes = context->kernels->lanes;
     cholesky_job job = {.kernels = context->kernels, .system = system};
-    job.run = (flr_range){system->centred, system->centred + 1};
+    ptrdiff_t first_term = system->centred ? 1 : 0;
+    job.run = (flr_range){first_term, first_term + 1};
     while (job.run.end < size &&
            system->columns[job.run.end] == system->columns[job.run.end - 1] + 1)
         job.run.end++;

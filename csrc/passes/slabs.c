@@ -28,10 +28,14 @@ flr_status flr_open_slabs(flr_context *context, const flr_design *design, const 
         slabs->fleeting
             ? layers
             : flr_min(layers, flr_max(FLR_CHUNK_LAYERS, FLR_SLAB_BYTES / 8 / slabs->layer_step));
+    ptrdiff_t own_layers =
+        slabs->fleeting + (whitening ? 1 + 2 * (precision == FLR_DOUBLE_DOUBLE) : 0);
     slabs->readers = flr_open_readers(
         context, &slabs->terms, basis,
-        flr_workers(context, slabs->layers,
-                    (double)design->rows * flr_row_cycles(slabs, slabs->fleeting ? targets : 0)),
+        flr_workers(
+            context,
+            flr_min(slabs->layers, flr_workers_with_room(8 * own_layers * slabs->layer_step)),
+            (double)design->rows * flr_row_cycles(slabs, slabs->fleeting ? targets : 0)),
         slabs->depth, whitening ? width : 0, precision);
     slabs->cells =
         FLR_TAKE(context, double,
@@ -106,8 +110,9 @@ flr_status flr_turn_slabs(flr_slabs *slabs, const flr_banded *by) {
     flr_context *context = slabs->context;
     FLR_TRY(flr_load_slab(slabs, 0));
     flr_mark mark = flr_set_mark(context);
-    int workers = flr_workers(context, slabs->layers,
-                              (double)(slabs->terms.rows * slabs->columns * slabs->columns) / 16);
+    int workers =
+        flr_workers(context, flr_min(slabs->layers, flr_workers_with_room(8 * slabs->layer_step)),
+                    (double)(slabs->terms.rows * slabs->columns * slabs->columns) / 16);
     turning_job job = {slabs, by, flr_transpose_of(context, &by->matrix),
                        flr_worker_rows(context, workers, slabs->layer_step)};
     FLR_TRY(context->status);

@@ -31,6 +31,11 @@ static inline ptrdiff_t flr_count_layers(const flr_slabs *slabs) {
     return flr_ceil_div(slabs->terms.rows, slabs->depth);
 }
 
+/* A projector holds the scratch of several kinds of task at once, so each has half the room. */
+static inline ptrdiff_t flr_workers_with_room(ptrdiff_t bytes_each) {
+    return flr_max(2, FLR_READER_BYTES / 2 / (bytes_each + 1));
+}
+
 /* To pack a row, and multiply it by so many targets. */
 static inline double flr_row_cycles(const flr_slabs *slabs, ptrdiff_t targets) {
     double width = (double)slabs->columns;
@@ -48,7 +53,7 @@ typedef struct {
     ptrdiff_t row; /* its first, in the design */
 } flr_layer;
 
-/* Of the slab at hand. */
+/* Of the slab at hand. A fleeting one is packed now, and lasts until the worker reads another. */
 flr_layer flr_read_layer(const flr_slabs *slabs, ptrdiff_t layer, int worker);
 
 static inline bool flr_is_packed_once(const flr_slabs *slabs) {

@@ -30,10 +30,11 @@ static flr_status start_strips(flr_context *context, const flr_slabs *slabs,
                           : depth;
     double cycles = (double)columns * ((double)sums->targets.rows * (1 + (double)length / 16) +
                                        (double)(4 * length + side * side / 16));
-    job->readers = flr_open_readers(context, &sums->targets, &sums->basis,
-                                    fleeting ? slabs->readers.count
-                                             : flr_workers(context, FLR_MOST_PARTS, cycles),
-                                    job->block_rows, flr_min(strip, count), FLR_DOUBLE);
+    ptrdiff_t most = flr_workers_with_room(8 * strip * (length + job->block_rows));
+    int workers =
+        fleeting ? (int)flr_min(most, slabs->readers.count) : flr_workers(context, most, cycles);
+    job->readers = flr_open_readers(context, &sums->targets, &sums->basis, workers, job->block_rows,
+                                    flr_min(strip, count), FLR_DOUBLE);
     return context->status;
 }
 
@@ -207,9 +208,10 @@ static flr_status run_slabs(flr_slabs *slabs, flr_strips *job, flr_task *task) {
 static ptrdiff_t count_parts(const flr_slabs *slabs, const flr_target_sums *sums) {
     ptrdiff_t count = sums->targets.model.targets, bytes = 8 * sums->rows * sums->step;
     if (slabs->fleeting)
-        return flr_split_rows(slabs->context, slabs->terms.rows, slabs->depth,
-                              flr_row_cycles(slabs, count), 2 * bytes)
-            .count;
+        return flr_min(flr_split_rows(slabs->context, slabs->terms.rows, slabs->depth,
+                                      flr_row_cycles(slabs, count), 2 * bytes)
+                           .count,
+                       2 * flr_max(1, FLR_SLAB_BYTES / 2 / bytes));
     ptrdiff_t parts =
         flr_min(flr_ceil_div(4 * FLR_WIDEST_STRIP, 2 * count + FLR_STRIP), FLR_SLAB_BYTES / bytes);
     return flr_max(1, flr_min(parts, slabs->layers / 3) / 2 * 2);

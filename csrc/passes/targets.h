@@ -58,7 +58,7 @@ void flr_total_sums(const flr_kernels *kernels, const flr_target_sums *sums, ptr
                     const flr_matrix *into);
 
 /* Given coefficients V in place of the first part's A'Y, put |Y - A V|^2 in place of the squares,
- * at least for the targets whose verdict asks for it. */
+ * for the targets whose verdict asks for it. The others' columns may hold anything. */
 flr_status flr_square_residuals(flr_slabs *slabs, const flr_target_sums *sums,
                                 const uint8_t *verdicts);
 

@@ -6,7 +6,7 @@
 typedef struct {
     const flr_rows *rows;
     const flr_share *share;
-    dd penalty;
+    double penalty;
     flr_choice turn;
     flr_precision precision; /* of the passes over the data */
     flr_solution part;
@@ -102,8 +102,7 @@ static flr_status find_residuals(turn_job *job) {
         job->targets[t].square = kernels->dot(own, own, length);
         kernels->add_multiple(dd_from(-1), row_of(job, job->lost, t), own, length);
     }
-    kernels->add_multiple(dd_negate(job->penalty), job->multipliers, job->residuals,
-                          count * length);
+    kernels->add_multiple(dd_from(-job->penalty), job->multipliers, job->residuals, count * length);
     return FLR_OK;
 }
 
@@ -162,7 +161,7 @@ static bounds add_change(const turn_job *job, flr_extremes extremes, ptrdiff_t t
     bounds error = {fmin(remaining, unsolved * gain),
                     FLR_SPREAD_ROUNDING *
                         (rows->widest * rows->widest * multipliers / size + sqrt(squares) * gain)};
-    if (job->penalty.hi == 0 || multipliers == 0 || rows->request->coefficients_only)
+    if (job->penalty == 0 || multipliers == 0 || rows->request->coefficients_only)
         return error;
     /* The residual is a multiple of the multipliers, which so have a tolerance of their own. */
     gain = 2 * rows->request->tolerance / FLR_SQUARE_TOLERANCE /
@@ -212,7 +211,7 @@ static void hold_out(const turn_job *job, const double *norms) {
         for (ptrdiff_t i = 0; i < triangle->rank; i++) {
             ptrdiff_t at = t * length + triangle->order[i];
             double multiplier =
-                job->multipliers.hi[at] + (job->lost.hi ? job->lost.hi[at] / job->penalty.hi : 0);
+                job->multipliers.hi[at] + (job->lost.hi ? job->lost.hi[at] / job->penalty : 0);
             out[triangle->order[i]] = multiplier / norms[i] / norms[i];
         }
     }
@@ -243,8 +242,7 @@ static flr_status find_inverse_diagonal(const flr_rows *rows, double **norms) {
  * Only inexact dependencies move it further than those errors do, and then it is as measured. */
 static double residual_norm(const turn_job *job, ptrdiff_t t) {
     const flr_rows *rows = job->rows;
-    double pull =
-        job->penalty.hi * flr_norm(row_of(job, job->multipliers, t).hi, rows->terms.rows, 1);
+    double pull = job->penalty * flr_norm(row_of(job, job->multipliers, t).hi, rows->terms.rows, 1);
     if (!job->lost.hi)
         return pull;
     double implied = hypot(pull, norm_of(job, job->lost, t));
@@ -321,7 +319,7 @@ static flr_status solve_turn(turn_job *job, const double *inverse_norms) {
     return FLR_OK;
 }
 
-flr_status flr_solve_multipliers(const flr_rows *self, const flr_share *share, dd penalty) {
+flr_status flr_solve_multipliers(const flr_rows *self, const flr_share *share, double penalty) {
     flr_context *context = self->context;
     double *norms = NULL;
     if (self->request->held_out)

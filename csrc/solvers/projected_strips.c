@@ -74,6 +74,7 @@ static void read_strip(const flr_projection_job *job, int worker, const flr_targ
     if (!job->whiten.bands)
         s->whitened = (flr_matrix){sums.cells, length, s->count, sums.step};
     s->facts.squares = squares;
+    /* If it is of no use, the verdicts multiply it by zero. */
     s->facts.along = flr_row(&s->whitened, self->spares_last ? 0 : s->whitened.rows - 1);
     double unit = self->solution->basis.root_scale * self->solution->basis.root_scale;
     for (ptrdiff_t t = 0; (job->ridges || self->ridge > 0) && t < s->count; t++)

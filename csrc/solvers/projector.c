@@ -193,7 +193,7 @@ static flr_status solve_turn(flr_projection_job *job) {
         !job->waiting.strips && count < 4 * FLR_STRIP && flr_workers(context, 2, cycles) > 1;
     job->width = thin ? FLR_STRIP / 2 : FLR_STRIP;
     ptrdiff_t strips = job->waiting.strips ? job->waiting.strips : flr_ceil_div(count, job->width);
-    int workers = (int)flr_min(strips, flr_max(2, FLR_READER_BYTES / 8 / FLR_STRIP / rows));
+    int workers = (int)flr_min(strips, flr_workers_with_room(8 * FLR_STRIP * rows));
     workers = job->waiting.strips ? (int)flr_min(workers, job->waiting.readers.count)
                                   : flr_workers(context, workers, cycles);
     if (!self->slabs) {

@@ -221,21 +221,20 @@ flr_extremes flr_extremes_of(const flr_rows *self) {
     return extremes;
 }
 
-static dd penalty_of(const flr_rows *self, double ridge) {
-    return dd_from(flr_penalty_on(ridge, &self->basis, self->exponent));
+static double penalty_of(const flr_rows *self, double ridge) {
+    return flr_penalty_on(ridge, &self->basis, self->exponent);
 }
 
-static flr_status factor_with(flr_rows *self, dd penalty) {
-    if (penalty.hi == self->latest)
+static flr_status factor_with(flr_rows *self, double penalty) {
+    if (penalty == self->latest)
         return FLR_OK;
     self->latest = NAN;
-    if (self->as_given && !(penalty.hi < 0x1p200))
+    if (self->as_given && !(penalty < 0x1p200))
         return FLR_NEEDS_PRECISION;
-    flr_vector penalties = flr_take_vector(self->context, self->terms.rows, true);
+    flr_vector penalties = flr_zero_vector(self->context, self->terms.rows, true);
     FLR_TRY(self->context->status);
-    for (ptrdiff_t i = 0; i < self->terms.rows; i++)
-        dd_set(penalties, i, penalty);
-    bool all = penalty.hi > 0 || self->rank == self->rows;
+    flr_fill(penalties.hi, self->terms.rows, penalty);
+    bool all = penalty > 0 || self->rank == self->rows;
     self->factored.system =
         (flr_system){.columns = all ? self->present : self->unit.triangle.order,
                      .size = all ? self->rows : self->rank,
@@ -260,7 +259,7 @@ static bool shows_independence(const flr_rows *self, double penalty) {
 
 static flr_status solve_share(void *argument, flr_share *share) {
     flr_rows *self = argument;
-    dd penalty = penalty_of(self, share->ridge);
+    double penalty = penalty_of(self, share->ridge);
     FLR_TRY(factor_with(self, penalty));
     flr_solution *solution = share->solution;
     solution->centred = self->centred;
@@ -275,17 +274,17 @@ static flr_status solve_share(void *argument, flr_share *share) {
 /* With a single ridge, its factor may be the only one that rows as given need. */
 static flr_status prove_rank_as_given(flr_rows *self) {
     const flr_request *request = self->request;
-    dd penalty = penalty_of(self, request->ridges[0]);
+    double penalty = penalty_of(self, request->ridges[0]);
     bool single = request->count == 1 && !request->by_target && !request->held_out;
-    if (single && penalty.hi > 0) {
+    if (single && penalty > 0) {
         FLR_TRY(factor_with(self, penalty));
-        self->latest = penalty.hi;
-        if (shows_independence(self, penalty.hi))
+        self->latest = penalty;
+        if (shows_independence(self, penalty))
             return FLR_OK;
     }
     self->unit.gram = self->factored.gram;
     FLR_TRY(flr_rank_of_rows(self, FLR_DOUBLE));
-    if (single && penalty.hi == 0) {
+    if (single && penalty == 0) {
         self->factored = self->unit;
         self->latest = 0;
     }

@@ -64,7 +64,7 @@ flr_status flr_split_off_lost(const flr_rows *self, flr_vector vectors, flr_vect
 /* ---- multipliers.c ---- */
 
 /* Solve the targets of a share with the latest factor, and refine them. */
-flr_status flr_solve_multipliers(const flr_rows *self, const flr_share *share, dd penalty);
+flr_status flr_solve_multipliers(const flr_rows *self, const flr_share *share, double penalty);
 
 /* ---- row_projector.c ---- */
 

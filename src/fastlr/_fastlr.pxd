@@ -243,6 +243,7 @@ cdef extern from "core.h" nogil:
         double ridge, learning_rate, tol, cost_tol
         flr_feature_scaling scaling
         ptrdiff_t max_iter
+        const double *ridges
         const double *starts
         bint keep_path, on_gram, verify, least_norm, in_place_of_direct
         c_bool (*report)(void *, ptrdiff_t) except 0 nogil

@@ -145,7 +145,7 @@ class Solution:
     """The rank of any absorbed effects, beyond the intercept."""
     theta: Floats
     r2: Floats
-    is_exact: bool
+    exact_targets: list[int]
     """Whether any target is met to within rounding."""
     factored: bool
     """False after a fit through the rows or by iteration."""
@@ -248,7 +248,7 @@ def gram_pays(design: Design, steps: int) -> bool: ...
 def step_budget(design: Design) -> int: ...
 def run_descent(
     design: Design,
-    ridge: float,
+    ridge: float | Floats,
     rules: Rules,
     on_gram: bool,
     verify: bool,

@@ -129,3 +129,13 @@ def test_a_wide_lasso_holds_no_gram_of_all_the_columns(peaks):
     ]
     path = 8  # megabytes of the last result
     assert not over(64 + path, peaks(setup, *calls))
+
+
+@pytest.mark.parametrize("targets", [190, 200])
+def test_many_threads_share_the_room_of_a_projector(peaks, targets):
+    setup = f"""
+        X, Y = rng.random((60_000, 260)), rng.random((60_000, {targets}))
+        X[:, 1] = X[:, 0] + X[:, 1] / 1e6
+        fastlr.set_num_threads(64)
+    """
+    assert not over(64, peaks(setup, "fastlr.fit(X, Y)"))

@@ -263,7 +263,7 @@ def test_several_targets_are_each_their_own_fit(cov, k):
         assert_allclose(getattr(found, name)[..., -1], getattr(expected, name), rtol=1e-9)
     assert_allclose(np.array(model.interval(X[:5]))[..., -1], last.interval(X[:5]))
     assert_allclose(model.covariance[..., -1], last.covariance)
-    assert str(found).count("intercept") == k
+    assert str(found).count("intercept") == min(k, 20)
     assert_array_equal(found.to_frame().loc[f"y{k - 1}", "p"], found.p[:, -1])
 
 

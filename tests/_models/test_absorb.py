@@ -1,5 +1,7 @@
 """Absorbed effects, against indicators for every level in exact arithmetic."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -310,3 +312,40 @@ def test_a_base_is_left_out_only_where_the_effects_span_it():
     for term in "C(year):black", "C(year, base=1980):C(black)":
         study = fastlr.fit(data, formula=f"lwage ~ {term} | nr + year")
         assert len(study.names) == study.rank == 7
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("sizes", [[3], [4, 3]])
+@pytest.mark.parametrize("ridge", [1e-6, 2.0, [0.1, 1, 10, 30, 1e3, 1e5]], ids=str)
+def test_a_ridge_on_wide_data_goes_through_the_rows(sizes, weighted, ridge):
+    rng = np.random.default_rng(0)
+    X, y, effects = panel(30, sizes, n=31_000)
+    X = (X + 50) * 10.0 ** rng.uniform(-2, 1, X.shape[1])
+    Y = (y[:, None] / y.std() + rng.standard_normal((30, 6))) * [1, 1e-9, 1e9, 1, 1, 1]
+    effects[0][0] = 99  # a singleton
+    w = rng.uniform(0.2, 3, 30) if weighted else np.ones(30)
+    fit = fastlr.fit(X, Y, absorb=effects, ridge=ridge, weights=w if weighted else None)
+
+    roots = np.sqrt(w)[:, None]
+    left, values, _ = np.linalg.svd(indicators(effects) * roots)
+    free = left[:, np.sum(values > 1e-9) :].T
+    A, B = free @ ((X - X[0]) * roots), free @ (Y * roots)
+    U, s, V = np.linalg.svd(A, full_matrices=False)
+    ridges = np.broadcast_to(ridge, 6)
+    coef = V.T @ (s[:, None] / (s[:, None] ** 2 + ridges) * (U.T @ B))
+    rss = np.sum((ridges / (s[:, None] ** 2 + ridges) * (U.T @ B)) ** 2, axis=0)
+    assert np.all(abs(fit.coef - coef).max(axis=0) <= 1e-12 * abs(coef).max(axis=0))
+    assert np.all(abs(fit.rss - rss) <= 1e-9 * rss + 1e-28 * (w @ Y**2))
+    assert_allclose(fit.r2_within, 1 - rss / (B**2).sum(axis=0), atol=1e-9)
+    errors = (Y - fit.predict(X, absorb=effects)) * roots
+    assert np.all(abs(errors - free.T @ (B - A @ coef)) <= 1e-9 * Y.std(axis=0))
+    assert (fit.rank, fit.n_rows) == (len(free), 29)
+    assert np.isnan(pickle.loads(pickle.dumps(fit)).summary().stderr).all()
+
+
+def test_wide_data_without_a_ridge_is_refused_past_the_limit():
+    X, y, effects = panel(30, [3], n=31_000)
+    with pytest.raises(ValueError, match="a ridge lifts it"):
+        fastlr.fit(X, y, absorb=effects)
+    with pytest.raises(ValueError, match="Raise the penalty"):
+        fastlr.fit(X, y, absorb=effects, ridge=1e-30)

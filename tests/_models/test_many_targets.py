@@ -4,6 +4,7 @@ import pickle
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
@@ -307,3 +308,24 @@ def test_long_or_numerous_targets_have_the_digits_of_single_ones(seed):
         size = max(abs(alone.coef * X.std(axis=0)).max(), spread)
         assert abs((fit.coef[:, t] - alone.coef) * X.std(axis=0)).max() <= 2e-12 * size
         assert_allclose(fit.rss[t], alone.rss, rtol=2e-9, atol=1e-27 * (Y[:, t] ** 2).sum())
+
+
+@pytest.mark.parametrize("named", [dict, pd.Series])
+def test_ridges_by_name_find_their_targets(named):
+    table = pd.DataFrame(np.random.default_rng(0).standard_normal((30, 3)), columns=[*"xyz"])
+    fit = fastlr.fit(table, ["y", "z"], ridge=named({"z": 100.0, "y": 0.0}))
+    assert_array_equal(fit.coef, fastlr.fit(table, ["y", "z"], ridge=[0, 100]).coef)
+    with pytest.raises(ValueError, match="ridge names 'x' and 'y', but y has the columns 'y' and"):
+        fastlr.fit(table, ["y", "z"], ridge=named({"x": 1.0, "y": 2.0}))
+    with pytest.raises(ValueError, match="y has no names"):
+        fastlr.fit(table["x"], table[["y", "z"]].to_numpy(), ridge=named({"z": 1.0, "y": 2.0}))
+
+
+def test_a_summary_names_exact_targets_and_stays_short():
+    rng = np.random.default_rng(0)
+    Y = rng.standard_normal((30, 500))
+    Y[:, 300] = 0
+    text = str(fastlr.fit(rng.standard_normal(30), Y).summary())
+    assert "The fit of 'y300' is exact" in text
+    assert "Not shown: 480 more targets" in text
+    assert text.count("sigma") == 20

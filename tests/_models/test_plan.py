@@ -85,3 +85,17 @@ def test_leave_one_out_with_columns_at_both_ends_of_float64():
         for u in (1e100, 1e300)
     ]
     assert_allclose(*errors, rtol=1e-9)
+
+
+@pytest.mark.parametrize("size", [3000, 31_000])
+def test_descent_gives_each_target_its_own_ridge(size):
+    rng = np.random.default_rng(0)
+    places = rng.integers(size, size=(2, 5 * size))
+    X = sparse.csr_array((rng.standard_normal(5 * size), tuple(places)), shape=(size, size))
+    Y, ridges = rng.standard_normal((size, 3)), [3.0, 40.0, 3.0]
+    fit = fastlr.fit(X, Y, ridge=ridges)
+    assert fit.method == "gd"
+    for t, ridge in enumerate(ridges):
+        alone = fastlr.fit(X, Y[:, t], ridge=ridge)
+        assert_allclose(fit.theta[:, t], alone.theta, rtol=0, atol=1e-12)
+        assert_allclose(fit.rss[t], alone.rss, rtol=1e-10)

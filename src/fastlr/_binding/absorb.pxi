@@ -56,6 +56,8 @@ cdef class Absorber:
                                                &found, values_out, scores_out)
             check(&call, self.design)
             found.absorbed, found.dropped = rank - 1, dropped
+            if not found.factor.triangle.size:  # the rows need not show their own dependencies
+                found.rank = max(0, min(found.rank, found.rows - rank))
             return keep_solution(&found, self.design.schema, None), values, scores
         finally:
             flr_close(&call.context)

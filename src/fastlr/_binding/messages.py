@@ -71,8 +71,8 @@ def unsettled_effects() -> ConvergenceError:
 
 def too_many_terms(limit: int) -> ValueError:
     return ValueError(
-        f"This fit needs more than {limit:,} columns at once, which is the limit. Raise lasso, or "
-        f"let more coefficients be zero."
+        f"This fit needs more than {limit:,} columns at once, which is the limit. Raise the "
+        f"penalty, or let more coefficients be zero."
     )
 
 

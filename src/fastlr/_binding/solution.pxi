@@ -145,9 +145,9 @@ cdef class Solution:
         return r_squared(self.c.residual_norm, self.c.total_norm, self.c.model.targets)
 
     @property
-    def is_exact(self):
-        return any(self.c.residual_norm[t] <= 1e-14 * self.c.total_norm[t]
-                   for t in range(self.c.model.targets))
+    def exact_targets(self):
+        return [t for t in range(self.c.model.targets)
+                if self.c.residual_norm[t] <= 1e-14 * self.c.total_norm[t]]
 
     # ---- The factor ----
 

@@ -162,11 +162,13 @@ cdef c_bool report_steps(void *listener, ptrdiff_t steps) except 0 with gil:
     return True
 
 
-def run_descent(Design design not None, double ridge, rules, bint on_gram, bint verify, listener):
+def run_descent(Design design not None, ridge, rules, bint on_gram, bint verify, listener):
     cdef ptrdiff_t terms = design.c.model.terms, targets = design.c.model.targets
     cdef flr_descent_options options
     memset(&options, 0, sizeof(options))
-    options.ridge, options.on_gram, options.verify = ridge, on_gram, verify
+    options.ridge, options.on_gram, options.verify = np.max(ridge), on_gram, verify
+    if type(ridge) is ndarray:
+        options.ridges = doubles(ridge, targets)
     options.learning_rate, options.max_iter = rules.learning_rate or 0, rules.max_iter
     options.tol, options.cost_tol = rules.tol or 0, rules.cost_tol or 0
     options.scaling = <flr_feature_scaling><int>SCALINGS.index(rules.scale)

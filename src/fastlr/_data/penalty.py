@@ -110,9 +110,14 @@ def _or_else(bound: Any, none: float) -> Any:
     return none if bound is None else bound
 
 
-def _read_by_term(given: Any, argument: str) -> ByTerm:
+def is_by_name(given: Any) -> bool:
+    """A dict, or a pandas series with names for an index."""
     labelled = hasattr(given, "iloc") and given.ndim == 1 and given.index.dtype.kind not in "iu"
-    if labelled or isinstance(given, Mapping):
+    return labelled or isinstance(given, Mapping)
+
+
+def _read_by_term(given: Any, argument: str) -> ByTerm:
+    if is_by_name(given):
         return {
             str(name): read_number(f"{argument} of {name!r}", value)
             for name, value in given.items()

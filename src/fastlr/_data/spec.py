@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from fastlr._data.arrays import ABSENT, RESPONSES
 from fastlr._data.numbers import finite_floats
-from fastlr._data.penalty import GivenPenalty, read_penalty
+from fastlr._data.penalty import GivenPenalty, is_by_name, read_penalty
 from fastlr._errors import listing
 from fastlr._options import read_amount, read_choice, read_count, read_flag
 from fastlr._types import ROBUST_KINDS, Floats, Formula, Level
+
+if TYPE_CHECKING:
+    from fastlr._fastlr import Design
 
 
 class Spec(NamedTuple):
@@ -36,6 +39,26 @@ class Spec(NamedTuple):
     cov: str = "classic"
     lags: int = 0
     penalty: GivenPenalty | None = None
+    ridge_names: tuple[str, ...] = ()
+    """The targets that `ridges` are for, if they were given by name."""
+
+    @property
+    def least_ridge(self) -> float:
+        return self.ridge if self.ridges is None else self.ridges.min()
+
+    def ridge_for(self, design: Design) -> float | Floats:
+        """One for all the targets or, if they differ, one for each in their order."""
+        if (ridges := self.ridges) is None:
+            return self.ridge
+        if len(ridges) != design.targets:
+            raise ValueError(f"ridge has {len(ridges)} values, but y has {design.targets} columns.")
+        if self.ridge_names:
+            places, targets = {n: i for i, n in enumerate(self.ridge_names)}, design.schema.targets
+            if places.keys() != set(targets):
+                theirs = f"the columns {listing(targets)}" if targets else "no names"
+                raise ValueError(f"ridge names {listing(self.ridge_names)}, but y has {theirs}.")
+            ridges = ridges[[places[name] for name in targets]]
+        return ridges if np.ptp(ridges) else self.ridge
 
     def with_rows(self, y: Any, weights: Any) -> Spec:
         """For one batch of a stream."""
@@ -71,7 +94,17 @@ def read_spec(
     if type(intercept) is not bool:
         intercept = read_flag("intercept", intercept)
     ridges = None
-    if by_target and type(ridge) is not float and np.ndim(ridge):
+    ridge_names: tuple[str, ...] = ()
+    if type(ridge) is not float and (is_by_name(ridge) or np.ndim(ridge)):
+        if not by_target:
+            raise TypeError(
+                "ridge must be a number here. Only fit and solve take one for each target."
+            )
+        if is_by_name(ridge):
+            ridge_names, ridge = (
+                tuple(str(name) for name, _ in ridge.items()),
+                [v for _, v in ridge.items()],
+            )
         ridges = read_strengths(ridge, "ridge")
         ridge = ridges.max()
     if type(ridge) is not float or ridge:
@@ -115,6 +148,7 @@ def read_spec(
         cov,
         lags or 0,
         penalty,
+        ridge_names,
     )
     return tuple.__new__(Spec, fields)
 

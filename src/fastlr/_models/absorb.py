@@ -7,9 +7,10 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from fastlr._data.labels import Labels, ways_of
+from fastlr._data.reading import check_system
 from fastlr._data.rows import count_dropped
 from fastlr._data.spec import Spec
-from fastlr._fastlr import Absorber, Design
+from fastlr._fastlr import LARGEST_SYSTEM, Absorber, Design
 from fastlr._inference.diagnosis import warn_of_rank
 from fastlr._inference.effects import rank_of_effects
 from fastlr._inference.robust import estimate_robust
@@ -20,6 +21,9 @@ _MOST_LEVELS = 2**31 - 1
 
 
 def fit_absorbed(design: Design, spec: Spec, ridge: float | Floats) -> Fit:
+    by_rows = spec.least_ridge and spec.degree == 1
+    advice = " With fewer rows, a ridge lifts it." * (design.rows <= LARGEST_SYSTEM)
+    check_system(design.size if by_rows else design.terms, advice)
     ways = ways_of(design, "absorb")
     sizes = [len(labels.keys) for labels in ways]
     if design.weighted or not all(sizes):
@@ -38,7 +42,7 @@ def fit_absorbed(design: Design, spec: Spec, ridge: float | Floats) -> Fit:
         )
     rank = rank_of_effects(absorber.components)
     solution, values, r2 = absorber.fit(ridge, rank, count_dropped(design))
-    warn_of_rank(solution, spec.ridge if spec.ridges is None else spec.ridges.min(), absorbed=True)
+    warn_of_rank(solution, spec.least_ridge, absorbed=True)
     robust = None if spec.cov == "classic" else estimate_robust(design, solution, spec, absorber)
     parts = [values[:, first:end] for first, end in pairwise(accumulate(sizes, initial=0))]
     effects = tuple(map(_effect, _names(ways), ways, parts, absorber.singletons.tolist()))

@@ -120,7 +120,9 @@ def gradient_descent(
     return descend(design, spec.ridge, rules, progress)
 
 
-def descend(design: Design, ridge: float, rules: Rules, progress: bool | None = None) -> Descent:
+def descend(
+    design: Design, ridge: float | Floats, rules: Rules, progress: bool | None = None
+) -> Descent:
     """`gradient_descent` on checked input."""
     rate, limit = rules.learning_rate, rules.max_iter
     exact = limit is not None and rules.tol == 0 and not rules.cost_tol
@@ -145,7 +147,8 @@ def descend(design: Design, ridge: float, rules: Rules, progress: bool | None = 
         stop_reason="max_iter" if padded else stop,
         learning_rate=rate,
     )
-    result = Descent(Fit(solution, design.single_target, design.drop_missing, ridge), history)
+    fit = Fit(solution, design.single_target, design.drop_missing, float(np.max(ridge)))
+    result = Descent(fit, history)
     if stop == "diverged":
         raise _divergence(result, stable_rate, rules.scale)
     if stop == "max_iter" and rules.max_iter is not None and not exact:

@@ -70,9 +70,9 @@ def fit(
     weights : array_like of shape (m,) or a column name, optional
         Precision weights. A row of weight zero is absent, whatever it holds.
     intercept : bool, default True
-    ridge : float or array_like of shape (k,), default 0.0
+    ridge : float, array_like of shape (k,) or dict, default 0.0
         Adds ``ridge * sum(coef**2)`` to the sum of squares. The intercept is not penalised. An
-        array gives each target its own.
+        array gives each target its own, as does a dict or a series by the targets' names.
     lasso : float, default 0.0
         Adds ``2 * lasso * sum(abs(coef))``, which sets some coefficients to exactly zero. With
         `ridge` too, this is the elastic net. scikit-learn's ``alpha`` is ``lasso / sum(weights)``.
@@ -168,26 +168,26 @@ def fit(
     if solver == "gd":
         _check_descent(spec)
     design, lean = read(X, spec), classic and solver == "auto"
+    ridge = spec.ridge_for(design)
     if spec.labels and "absorb" in spec.labels:
         from fastlr._models.absorb import fit_absorbed
 
-        check_system(design.terms)
-        return fit_absorbed(design, spec, _ridges(design, spec))
+        return fit_absorbed(design, spec, ridge)
     if spec.penalty and (penalty := penalty_in_force(spec.penalty, design.schema, spec.ridge)):
-        solution = fit_lasso(design, penalty, _ridges(design, spec))
+        solution = fit_lasso(design, penalty, ridge)
         return Fit(
             solution, design.single_target, design.drop_missing, spec.ridge, lasso=penalty.lasso
         )
     if solver == "gd":
-        descent: Fit | None = descend(design, spec.ridge, _LEAST_NORM)
+        descent: Fit | None = descend(design, ridge, _LEAST_NORM)
     else:
-        descent = _try_descent(design, spec) if lean and _iterates(design, spec) else None
+        descent = _try_descent(design, ridge) if lean and _iterates(design, spec) else None
     if descent:
-        warn_of_rank(descent._solution, spec.ridge, iterated=True)
+        warn_of_rank(descent._solution, spec.least_ridge, iterated=True)
         return descent
     _check_size(design)
-    solution = fit_design(design, _ridges(design, spec), lean)
-    warn_of_rank(solution, spec.ridge if spec.ridges is None else spec.ridges.min())
+    solution = fit_design(design, ridge, lean)
+    warn_of_rank(solution, spec.least_ridge)
     robust = None if classic else estimate_robust(design, solution, spec)
     return Fit(solution, design.single_target, design.drop_missing, spec.ridge, robust)
 
@@ -221,10 +221,11 @@ def solve(X: Any, y: Any, *, weights: Any = None, ridge: Any = 0.0) -> Floats:
         shared = _solve_shared(X, spec)
         return solve_stack(X, spec) if shared is None else shared
     design = read(X, spec, as_given=True)
-    if _iterates(design, spec) and (descent := _try_descent(design, spec)):
+    ridge = spec.ridge_for(design)
+    if _iterates(design, spec) and (descent := _try_descent(design, ridge)):
         return descent.coef.copy()
     _check_size(design)
-    return solve_design(design, _ridges(design, spec))
+    return solve_design(design, ridge)
 
 
 def _solve_shared(X: Any, spec: Spec) -> Floats | None:
@@ -244,16 +245,15 @@ def _solve_shared(X: Any, spec: Spec) -> Floats | None:
 
 
 def _iterates(design: Design, spec: Spec) -> bool:
-    possible = design.size > CHEAP_ITERATION and spec.ridges is None
-    return possible and plan(design, spec.ridge, True) is Route.ITERATION
+    return design.size > CHEAP_ITERATION and plan(design, spec.least_ridge, True) is Route.ITERATION
 
 
-def _try_descent(design: Design, spec: Spec) -> Fit | None:
+def _try_descent(design: Design, ridge: float | Floats) -> Fit | None:
     """None if it cannot vouch for a result in about the time that the normal equation takes."""
     if design.size > LARGEST_SYSTEM:
-        return descend(design, spec.ridge, _LEAST_NORM)
+        return descend(design, ridge, _LEAST_NORM)
     try:
-        return descend(design, spec.ridge, _LEAST_NORM._replace(budget=step_budget(design)))
+        return descend(design, ridge, _LEAST_NORM._replace(budget=step_budget(design)))
     except ConvergenceError:
         return None
 
@@ -272,13 +272,3 @@ def _check_descent(spec: Spec) -> None:
 def _check_size(design: Design) -> None:
     if design.size > LARGEST_SYSTEM:
         check_system(design.size, ' solver="gd" has no such limit.')
-
-
-def _ridges(design: Design, spec: Spec) -> float | Floats:
-    if spec.ridges is None:
-        return spec.ridge
-    if len(spec.ridges) != design.targets:
-        raise ValueError(
-            f"ridge has {len(spec.ridges)} values, but y has {design.targets} columns."
-        )
-    return spec.ridges if np.ptp(spec.ridges) else spec.ridge

@@ -95,6 +95,8 @@ def _as_array(values: Any, name: str) -> Array:
     if type(values) is ndarray and values.dtype.char == "d":
         return values
     array = np.asarray(values)
+    if not array.ndim and hasattr(values, "tocsr"):
+        raise LinAlgError(f"{name} is sparse, which lstsq does not take. Use fastlr.solve.")
     if array.dtype.char in "egG":
         raise TypeError(f"array type {array.dtype.name} is unsupported in linalg")
     mask = mask_of(values)

@@ -10,6 +10,7 @@ import numpy as np
 
 from fastlr._errors import listing
 from fastlr._extras import require
+from fastlr._fastlr import Solution
 from fastlr._inference.uncertainty import Uncertainty
 from fastlr._results.export import make_frame
 from fastlr._types import Absorbed, Floats
@@ -17,6 +18,7 @@ from fastlr._types import Absorbed, Floats
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+_SHOWN_TARGETS = 20
 _COLUMNS = ("estimate", "stderr", "t", "p", "low", "high")
 _FORMATS = (".6g", ".6g", ".4g", ".3g", ".6g", ".6g")
 
@@ -122,7 +124,7 @@ class Summary:
 
     def __repr__(self) -> str:
         blocks = [self._heading()]
-        for index, target in enumerate(self.targets):
+        for index, target in enumerate(self.targets[:_SHOWN_TARGETS]):
             cells = self._cells(index, target)
             first, *rest = (max(map(len, column)) for column in zip(*cells, strict=True))
             lines = (
@@ -130,7 +132,7 @@ class Summary:
                 for name, *row in cells
             )
             blocks += ["\n".join(lines), self._footing(index)]
-        return "\n\n".join(filter(None, [*blocks, "\n".join([*self._absorbed(), *self.notes])]))
+        return "\n\n".join(filter(None, [*blocks, "\n".join([*self._remarks()])]))
 
     def _repr_html_(self) -> str:
         from html import escape
@@ -141,15 +143,15 @@ class Summary:
             return "".join(f"<{tag}>{text}</{tag}>" for text in escaped)
 
         parts = [wrap("p", self._heading())]
-        for index, target in enumerate(self.targets):
+        for index, target in enumerate(self.targets[:_SHOWN_TARGETS]):
             header, *cells = self._cells(index, target)
             body = "".join(f"<tr>{wrap('th', name)}{wrap('td', *row)}</tr>" for name, *row in cells)
             head = f"<thead><tr>{wrap('th', *header)}</tr></thead>"
-            parts += [
-                f"<table>{head}<tbody>{body}</tbody></table>",
-                wrap("p", self._footing(index)),
-            ]
-        return "\n".join([*parts, wrap("p", *self._absorbed(), *self.notes)])
+            # A line would otherwise break inside a number, at the sign of its exponent.
+            figures = [wrap("span", figure) for figure in self._footing(index).split(", ")]
+            footing = ", ".join(figures).replace("<span>", '<span style="white-space: nowrap">')
+            parts += [f"<table>{head}<tbody>{body}</tbody></table>", f"<p>{footing}</p>"]
+        return "\n".join([*parts, wrap("p", *self._remarks())])
 
     def _heading(self) -> str:
         parts = [_counted(self.n_rows, "row")]
@@ -168,11 +170,16 @@ class Summary:
         clustered = f"standard errors from {count:,} clusters"
         return clustered if self.cov == "cluster" else f"{self.cov} standard errors"
 
-    def _absorbed(self) -> list[str]:
-        return [
+    def _remarks(self) -> list[str]:
+        hidden = len(self.targets[_SHOWN_TARGETS:])
+        more = [f"Not shown: {_counted(hidden, 'more target')}. to_frame() has them all."] * bool(
+            hidden
+        )
+        absorbed = [
             f"Absorbed {name!r}: {_counted(levels, 'level')}, {_counted(alone, 'singleton')}."
             for name, levels, alone in self.effects
         ]
+        return [*more, *absorbed, *self.notes]
 
     def _cells(self, index: int, target: str) -> list[list[str]]:
         """One target's table, header first, without the columns that hold nothing."""
@@ -236,7 +243,7 @@ def summarize(
         n_rows=solution.rows,
         level=float(level),
         cov=robust.kind if robust else "classic",
-        targets=schema.targets or tuple(f"y{index}" for index in range(solution.targets)),
+        targets=_targets_of(solution),
         notes=tuple(_notes(uncertainty, names, bool(slopes and np.isnan(f).any()), absorbed)),
         n_dropped=solution.dropped,
         centred=solution.centred,
@@ -246,6 +253,10 @@ def summarize(
         lags=robust.lags if robust else 0,
         _names_target=bool(schema.targets) or estimate.ndim > 1,
     )
+
+
+def _targets_of(solution: Solution) -> tuple[str, ...]:
+    return solution.schema.targets or tuple(f"y{index}" for index in range(solution.targets))
 
 
 def _notes(
@@ -287,8 +298,10 @@ def _notes(
         )
     if np.isnan(absorbed.r2 if absorbed else solution.r2).any():
         notes.append("A constant target has no R².")
-    if solution.is_exact:
-        notes.append("The fit is exact to within rounding, so the tests mean nothing.")
+    targets = _targets_of(solution)
+    if exact := [targets[t] for t in solution.exact_targets]:
+        whose = f" of {listing(exact)}" * (solution.targets > 1)
+        notes.append(f"The fit{whose} is exact to within rounding, so its tests mean nothing.")
     elif solution.rank + solution.intercept == solution.centred:
         notes.append(
             f"No F test: the model holds nothing but {'effects' if absorbed else 'a constant'}."
