@@ -43,7 +43,7 @@ rng = np.random.default_rng(0)
         ((900, 200), "fastlr.fit(skewed, y).theta"),
         ((1200, 800), "fastlr.fit(repeated, y, ridge=1).theta"),
         ((1100, 2000), "fastlr.fit(X, y).theta"),
-        ((2000, 20), "fastlr.fit(X, y, degree=2).predict(X)"),
+        ((2000, 28), "fastlr.fit(X, y, degree=2).predict(X)"),
         ((900, 400), "fastlr.solve_gram(*fastlr.gram(X, y))"),
         ((3000, 1100), "fastlr.fit(X[:, :400], X).theta"),
     ],
