@@ -63,13 +63,14 @@ static flr_status take_as_given(flr_rows *self) {
          block < design->blocks + design->block_count && block->first_variable < model->features;
          block++) {
         double epsilon = flr_epsilon(design->exact ? FLR_FLOAT64 : block->values.type);
-        ptrdiff_t first = block->first_variable;
+        ptrdiff_t first = block->first_variable,
+                  count = flr_min(block->variables, model->features - first);
         coarsest = fmax(coarsest, epsilon * (double)model->degree);
-        flr_fill(self->basis.epsilon + first, block->variables, epsilon);
+        flr_fill(self->basis.epsilon + first, count, epsilon);
         if (model->intercept && !flr_is_polynomial(model) &&
             !(flr_walked_kinds(design) && flr_is_walked(design, block)))
             memcpy(self->basis.centre + first, summary.mean + first,
-                   (size_t)block->variables * sizeof(double));
+                   (size_t)count * sizeof(double));
     }
     self->as_given = true;
     self->gains = summary.mean;

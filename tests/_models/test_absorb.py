@@ -349,3 +349,13 @@ def test_wide_data_without_a_ridge_is_refused_past_the_limit():
         fastlr.fit(X, y, absorb=effects)
     with pytest.raises(ValueError, match="Raise the penalty"):
         fastlr.fit(X, y, absorb=effects, ridge=1e-30)
+
+
+@pytest.mark.parametrize("strengths", [1, 3, 50])
+def test_wide_data_with_thousands_of_targets(strengths):
+    rng = np.random.default_rng(0)
+    X, Y, labels = rng.standard_normal((8, 260)), rng.standard_normal((8, 3000)), np.arange(8) % 2
+    ridges = rng.choice(np.arange(1.0, strengths + 1), 3000)
+    within = np.eye(8) - (labels[:, None] == labels) / 4
+    expected = fastlr.solve(within @ X, within @ Y, ridge=ridges)
+    assert_allclose(fastlr.fit(X, Y, ridge=ridges, absorb=labels).coef, expected, atol=1e-13)
