@@ -15,6 +15,7 @@ if(CMAKE_C_COMPILER_ID STREQUAL "MSVC")
 endif()
 
 if(FASTLR_SANITIZE)
+  add_compile_definitions(FLR_SANITIZED)
   add_compile_options(-fsanitize=${FASTLR_SANITIZE} -fno-sanitize-recover=all -g1)
   add_link_options(-fsanitize=${FASTLR_SANITIZE})
   add_compile_definitions(FLR_SEPARATE_ALLOCATIONS)

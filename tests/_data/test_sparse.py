@@ -294,6 +294,7 @@ def test_a_large_system_goes_to_descent_and_is_never_dense():
     assert abs(np.r_[r.sum() / 1000, r @ X]).max() < 1e-10
 
 
+@pytest.mark.filterwarnings(r"ignore:\s*The default value for `spmatrix`:DeprecationWarning")
 @pytest.mark.parametrize("layout", [*NATIVE, "coo"])
 def test_illc1033(layout, reference_data):
     X = io.mmread(reference_data / "real/illc1033.mtx").asformat(layout)
