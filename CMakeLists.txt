@@ -18,7 +18,6 @@ if(FASTLR_SANITIZE)
   add_compile_definitions(FLR_SANITIZED)
   add_compile_options(-fsanitize=${FASTLR_SANITIZE} -fno-sanitize-recover=all -g1)
   add_link_options(-fsanitize=${FASTLR_SANITIZE})
-  add_compile_definitions(FLR_SEPARATE_ALLOCATIONS)
 endif()
 
 # Options as GCC spells them. clang-cl takes them behind a prefix.

@@ -9,7 +9,7 @@
 #include "runtime.h"
 
 /* Sanitizers guard only what malloc gave, and must be told of the padding after a request. */
-#ifdef FLR_SEPARATE_ALLOCATIONS
+#ifdef FLR_SANITIZED
 #include <sanitizer/asan_interface.h>
 #else
 #define ASAN_POISON_MEMORY_REGION(start, bytes)
@@ -22,7 +22,7 @@ struct flr_allocation {
     struct flr_allocation *previous;
 };
 
-#ifndef FLR_SEPARATE_ALLOCATIONS
+#ifndef FLR_SANITIZED
 static _Alignas(CACHE_LINE) char region[FLR_REGION_BYTES];
 #endif
 static bool region_is_lent;
@@ -82,7 +82,7 @@ static void *take(flr_context *context, ptrdiff_t count, size_t size, bool zeroe
         context->status = FLR_NO_MEMORY;
         return NULL;
     }
-#ifndef FLR_SEPARATE_ALLOCATIONS
+#ifndef FLR_SANITIZED
     char *start = align(context->small + context->used);
     size_t used = (size_t)(start - context->small) + bytes;
     if (used + CACHE_LINE <= sizeof context->small) {
