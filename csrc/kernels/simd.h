@@ -27,11 +27,8 @@
 #define DEPTH 192
 #endif
 
-/* Given a count, Clang unrolls before inlining has made the bounds constant, and so in vain. A
- * sanitizer's checks in every copy would take it many minutes to compile. */
-#if defined(__clang__) && defined(FLR_SANITIZED)
-#define UNROLL
-#elif defined(__clang__)
+/* Given a count, Clang unrolls before inlining has made the bounds constant, and so in vain. */
+#ifdef __clang__
 #define UNROLL _Pragma("clang loop unroll(full)")
 #else
 #define UNROLL _Pragma("GCC unroll 24")

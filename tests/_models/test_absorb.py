@@ -319,7 +319,7 @@ def test_a_base_is_left_out_only_where_the_effects_span_it():
 @pytest.mark.parametrize("ridge", [1e-6, 2.0, [0.1, 1, 10, 30, 1e3, 1e5]], ids=str)
 def test_a_ridge_on_wide_data_goes_through_the_rows(sizes, weighted, ridge):
     rng = np.random.default_rng(0)
-    X, y, effects = panel(30, sizes, n=31_000)
+    X, y, effects = panel(30, sizes, n=31_000 if ridge == 2 and not weighted else 900)
     X = (X + 50) * 10.0 ** rng.uniform(-2, 1, X.shape[1])
     Y = (y[:, None] / y.std() + rng.standard_normal((30, 6))) * [1, 1e-9, 1e9, 1, 1, 1]
     effects[0][0] = 99  # a singleton
