@@ -66,7 +66,7 @@ def complete_page(app, page, source):
 
 def complete_docstring(app, kind, name, value, options, lines):
     if name.startswith("fastlr.plot."):
-        names = {**vars(fastlr.plot), "np": np}
+        names = {**vars(fastlr.plot), "fastlr": fastlr, "np": np}
         for path in draw(value.__doc__, names, name):
             lines += ["", f".. image:: {path}", "   :width: 480", ""]
 
